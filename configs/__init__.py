@@ -1,0 +1,1 @@
+"""The presets that `--config` names. Installed as `detpost_configs`."""

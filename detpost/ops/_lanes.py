@@ -1,0 +1,184 @@
+"""Lanes: WIDTH floats that kernels add, compare and select as one value.
+
+LLVM turns each operation into the vector instructions of the CPU at hand. Numba's loop vectoriser
+cannot stand in for this: the runs are too short, and it leaves out `exp`, minima and masks.
+Arithmetic is plain IEEE, so a lane holds what scalar code would compute. A scalar operand is
+converted to the lanes' type, which is how thresholds come to be compared in the data's precision.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 16
+Lanes: TypeAlias = Any
+
+
+class _Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"lanes({dtype})")
+
+
+_MASK = _Lanes(types.boolean)
+
+
+@register_model(_Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH))
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    zero = ir.IntType(32)(0)
+    first = builder.insert_element(ir.VectorType(value.type, WIDTH)(None), value, zero)
+    return builder.shuffle_vector(first, first, ir.VectorType(zero.type, WIDTH)(None))
+
+
+def _define(function: Any, arity: int, emit: Callable[..., Any], result: Callable[..., Any] = lambda t: t) -> Any:
+    """Teach Numba a function of lanes and scalars. `emit` gets an IR builder and all operands as lanes."""
+
+    def common(operands: Any) -> _Lanes | None:
+        found = [operand for operand in operands if isinstance(operand, _Lanes)]
+        return next((lanes for lanes in found if lanes != _MASK), _MASK) if found else None
+
+    def typer(a: Any, b: Any = None, c: Any = None) -> Any:
+        lanes = common((a, b, c))
+        return lanes and result(lanes)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        dtype = common(signature.args).dtype  # type: ignore[union-attr]
+        operands = [
+            value if isinstance(kind, _Lanes) else _spread(builder, context.cast(builder, value, kind, dtype))
+            for value, kind in zip(values, signature.args)
+        ]
+        return emit(builder, *operands)
+
+    type_callable(function)(lambda _: typer)
+    for position in range(arity):
+        lower_builtin(function, *[types.Number] * position, _Lanes, *[types.Any] * (arity - position - 1))(lower)
+    return function
+
+
+def _function(arity: int, result: Callable[[_Lanes], Any] = lambda lanes: lanes) -> Callable[..., Any]:
+    """Decorator form of `_define`: kernels call the decorated name without its `builder`."""
+    return lambda emit: _define(emit, arity, emit, result)
+
+
+for _operator, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define(getattr(operator, _operator), 2, getattr(ir.IRBuilder, _instruction))
+for _operator, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+    _define(getattr(operator, _operator), 2, lambda b, x, y, sign=_sign: b.fcmp_ordered(sign, x, y), lambda _: _MASK)
+_define(operator.and_, 2, ir.IRBuilder.and_)
+
+
+@_function(3)
+def where(builder: Any, mask: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    return builder.select(mask, a, b)
+
+
+@_function(2)
+def minimum(builder: Any, a: Lanes, b: Lanes) -> Lanes:
+    return _min(builder, a, b)
+
+
+@_function(2)
+def maximum(builder: Any, a: Lanes, b: Lanes) -> Lanes:
+    return _max(builder, a, b)
+
+
+@_function(1, lambda lanes: lanes.dtype)
+def smallest(builder: Any, a: Lanes) -> Any:
+    return _fold(builder, a, _min)
+
+
+@_function(1, lambda lanes: lanes.dtype)
+def largest(builder: Any, a: Lanes) -> Any:
+    return _fold(builder, a, _max)
+
+
+@_function(1, lambda lanes: lanes.dtype)
+def total(builder: Any, a: Lanes) -> Any:
+    return _fold(builder, a, ir.IRBuilder.fadd)
+
+
+@_function(1, lambda _: types.int64)
+def bits(builder: Any, mask: Lanes) -> Any:
+    """An integer whose bit k is lane k of the mask."""
+    return builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), ir.IntType(64))
+
+
+@_function(1)
+def exp(builder: Any, x: Lanes) -> Lanes:
+    """e ** x for x <= 0, to the type's precision: 2 ** k times a Taylor series of the remainder."""
+    size, mantissa, bias, terms = (32, 23, 127, 8) if x.type.element == ir.FloatType() else (64, 52, 1023, 14)
+    integers = ir.VectorType(ir.IntType(size), WIDTH)
+    signature = ir.FunctionType(x.type, [x.type] * 3)
+    fused = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{WIDTH}f{size}")
+
+    def constant(value: float) -> Lanes:
+        return x.type([float(value)] * WIDTH)
+
+    def times_plus(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+        return builder.call(fused, [a, b, c])
+
+    x = _max(builder, x, constant(-bias * math.log(2)))  # there 2 ** k is exactly 0
+    magic = constant(1.5 * 2**mantissa + bias)  # adding it rounds to an integer, held in the low bits
+    rounded = times_plus(x, constant(1 / math.log(2)), magic)
+    k = builder.fsub(rounded, magic)
+    remainder = times_plus(k, constant(-math.log(2)), x)
+    series = constant(1 / math.factorial(terms - 1))
+    for n in reversed(range(terms - 1)):
+        series = times_plus(series, remainder, constant(1 / math.factorial(n)))
+    power = builder.shl(builder.bitcast(rounded, integers), integers([mantissa] * WIDTH))
+    return builder.fmul(series, builder.bitcast(power, x.type))
+
+
+def _min(builder: Any, a: Lanes, b: Lanes) -> Lanes:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _max(builder: Any, a: Lanes, b: Lanes) -> Lanes:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _fold(builder: Any, a: Lanes, combine: Callable[..., Lanes]) -> Any:
+    for step in reversed(range(WIDTH.bit_length() - 1)):
+        partners = ir.VectorType(ir.IntType(32), WIDTH)([lane ^ (1 << step) for lane in range(WIDTH)])
+        a = combine(builder, a, builder.shuffle_vector(a, a, partners))
+    return builder.extract_element(a, ir.IntType(32)(0))
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, values[0])
+    fields = builder.extract_value(array.shape, 1)
+    row = builder.add(builder.mul(values[1], fields), values[2])
+    return builder.gep(builder.bitcast(array.data, context.get_value_type(_Lanes(kind.dtype)).as_pointer()), [row])
+
+
+@intrinsic
+def load(_: Any, array: Any, block: Any, field: Any) -> Lanes:
+    """array[block, field, :] of a contiguous (blocks, fields, WIDTH) array."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values), align=4)
+
+    return _Lanes(array.dtype)(array, types.intp, types.intp), lower
+
+
+@intrinsic
+def store(_: Any, array: Any, block: Any, field: Any, lanes: Lanes) -> Any:
+    """array[block, field, :] = lanes, or a scalar in every lane."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        value = values[3] if isinstance(lanes, _Lanes) else _spread(builder, values[3])
+        builder.store(value, _address(context, builder, signature, values), align=4)
+
+    return types.void(array, types.intp, types.intp, lanes if isinstance(lanes, _Lanes) else array.dtype), lower

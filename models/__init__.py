@@ -1,0 +1,1 @@
+"""The model catalogue. Installed as `detpost_models`."""

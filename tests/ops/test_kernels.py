@@ -1,0 +1,120 @@
+"""Every kernel and every fast path against the plain references."""
+
+import numpy as np
+import pytest
+import reference
+from reference import scene
+
+from detpost import nms, ops, soft_nms
+from detpost.ops import hard
+
+# One leaf; the small sort; the radix sort; and a tree that is ordered in space and three levels deep.
+SCENES = [(seed, count) for seed in range(6) for count in (0, 3, 50, 400)] + [(seed, 2300) for seed in range(6, 11)]
+scenes = pytest.mark.parametrize(("seed", "count"), SCENES)
+
+
+def assert_same_scores(found, expected, tolerance=1e-9):
+    keep, scores = found
+    assert dict(zip(keep, scores)) == pytest.approx(expected, abs=tolerance)
+    assert keep.tolist() == sorted(keep, key=dict(zip(keep, zip(-scores, keep))).get)
+
+
+@scenes
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("path", ["list", "tree"])
+def test_nms(seed, count, dtype, path, monkeypatch):
+    if path == "tree":
+        monkeypatch.setattr(hard, "_nms_by_list", lambda *_: None)
+    boxes, scores, classes = scene(seed, count, dtype)
+    scores -= 0.3
+    for threshold, overlap in [(0, "iou"), (0.2, "iou"), (0.7, "iou"), (1, "iou"), (0.6, "ios"), (0.4, "diou")]:
+        expected = reference.nms(boxes, scores, classes, threshold, overlap)
+        assert nms(boxes, scores, threshold, class_ids=classes, overlap=overlap).tolist() == expected
+    assert nms(boxes, scores, 0.4, class_ids=classes, overlap="diou", max_detections=9).tolist() == expected[:9]
+
+
+@pytest.mark.parametrize("count", [5_000, 13_000])
+def test_nms_where_the_list_hands_over_to_the_tree(count):
+    boxes, scores, classes = scene(0, count, np.float32, classes=1)
+    assert nms(boxes, scores, 0.8).tolist() == reference.nms(boxes, scores, classes, 0.8)
+
+
+@scenes
+def test_soft_nms(seed, count):
+    boxes, scores, classes = scene(seed, count)
+    for sigma, floor in [(0.5, 0.001), (0.05, 0.3)]:
+        expected = reference.soft_nms(boxes, scores, classes, floor, sigma=sigma)
+        assert_same_scores(soft_nms(boxes, scores, sigma=sigma, score_threshold=floor, class_ids=classes), expected)
+    expected = reference.soft_nms(boxes, scores, 0 * classes, 0.001, threshold=0.4)
+    assert_same_scores(soft_nms(boxes, scores, decay="linear", iou_threshold=0.4), expected)
+    capped = soft_nms(boxes, scores, decay="linear", iou_threshold=0.4, max_detections=7)
+    assert capped[0].tolist() == list(expected)[:7]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_soft_nms_in_float32(seed):
+    boxes, scores, classes = scene(seed, 300, np.float32)
+    expected = reference.soft_nms(boxes, scores, classes, 0.001, sigma=0.5)
+    assert_same_scores(soft_nms(boxes, scores, class_ids=classes), expected, 1e-6)
+
+
+@pytest.mark.parametrize("box_format", ["xywh", "cxcywh"])
+def test_box_formats(box_format):
+    boxes, scores, _ = scene(1, 300)
+    sizes = boxes[:, 2:] - boxes[:, :2]
+    other = np.c_[boxes[:, :2] + sizes / 2 * (box_format == "cxcywh"), sizes]
+    assert nms(other, scores, box_format=box_format).tolist() == nms(boxes, scores).tolist()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rotated_boxes_against_shapely(seed):
+    boxes, scores, classes = scene(seed, 120)
+    rng = np.random.default_rng(seed)
+    angles = rng.choice([0, np.pi / 2, np.pi, 0.3], 120) if seed % 2 else rng.uniform(-7, 7, 120)
+    boxes = np.c_[(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2], angles]
+    for threshold, overlap in [(0.1, "iou"), (0.45, "iou"), (0.7, "ios")]:
+        keep = nms(boxes, scores, threshold, class_ids=classes, box_format="cxcywha", overlap=overlap)
+        assert keep.tolist() == reference.nms(boxes, scores, classes, threshold, overlap)
+    expected = reference.soft_nms(boxes, scores, classes, 0.001, sigma=0.5)
+    assert_same_scores(soft_nms(boxes, scores, class_ids=classes, box_format="cxcywha"), expected, 1e-7)
+
+
+def test_rotated_boxes_whose_bounds_alone_overlap():
+    boxes = [[0, 0, 100, 2, 0.7], [0, 9, 100, 2, 0.7], [0, 0, 100, 2, np.nan]]
+    assert nms(boxes, [0.9, 0.8, 1], 0, box_format="cxcywha").tolist() == [0, 1]
+
+
+@scenes
+@pytest.mark.parametrize("sigma", [2.0, None])
+def test_matrix_nms(seed, count, sigma):
+    boxes, scores, classes = scene(seed, count)
+    expected = reference.matrix_nms(boxes, scores, classes, 0.05, sigma)
+    assert_same_scores(ops.matrix_nms(boxes, scores, classes, 0.05, False, sigma), expected)
+
+
+@scenes
+def test_cp_cluster(seed, count):
+    boxes, scores, classes = scene(seed, count)
+    keep, moved, final = ops.cp_cluster(boxes, scores, classes, 0.02, False, 0.5, 0.8, 0.1)
+    expected_keep, expected_boxes, expected_scores = reference.cp_cluster(boxes, scores, classes, 0.02, 0.5, 0.1)
+    assert_same_scores((keep, final), dict(zip(expected_keep, expected_scores)))
+    assert moved[np.argsort(keep)] == pytest.approx(expected_boxes[np.argsort(expected_keep)])
+
+
+@scenes
+@pytest.mark.parametrize("overlap", ["ios", "iou"])
+def test_merge(seed, count, overlap):
+    boxes, scores, classes = scene(seed, count)
+    keep, merged = ops.merge(boxes, scores, classes, False, overlap, 0.5, 0.25)
+    expected_keep, expected_boxes = reference.merge(boxes, scores, classes, 0.5, overlap, 0.25)
+    assert keep.tolist() == expected_keep
+    assert np.array_equal(merged, expected_boxes)
+
+
+@scenes
+@pytest.mark.parametrize("sigma", [0.03, None])
+def test_voting(seed, count, sigma):
+    boxes, scores, classes = scene(seed, count)
+    kept, kept_classes = boxes[::2], classes[::2] + 1
+    voted = ops.vote(kept, kept_classes, boxes, scores, classes, 0.1, False, 0.6, sigma)
+    assert voted == pytest.approx(reference.vote(kept, kept_classes, boxes, scores, classes, 0.6, 0.1, sigma))
