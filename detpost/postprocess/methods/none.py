@@ -1,0 +1,12 @@
+from detpost.detections import Detections
+from detpost.postprocess.stage import Context, Stage, register
+
+
+@register("none")
+class KeepAll(Stage):
+    """Suppress nothing: for NMS-free models, or to see the raw candidates."""
+
+    handles_rotated = True
+
+    def apply(self, detections: Detections, context: Context) -> Detections:
+        return detections

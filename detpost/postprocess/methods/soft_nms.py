@@ -1,0 +1,33 @@
+from typing import Literal
+
+from detpost import ops
+from detpost.detections import Detections
+from detpost.postprocess.stage import Context, Stage, param, register
+
+
+@register("soft_nms")
+class SoftNMS(Stage):
+    """Keep the best box, lower the scores of those that overlap it, and repeat."""
+
+    handles_rotated = True
+
+    decay: Literal["gaussian", "linear"] = param("gaussian", "multiply by exp(-IoU^2 / sigma), or by 1 - IoU")
+    sigma: float = param(0.5, "smaller is harsher", gt=0, search=(0.1, 1.0), when={"decay": "gaussian"})
+    iou_threshold: float = param(
+        0.3, "decay only above this IoU", ge=0, le=1, search=(0.3, 0.8), when={"decay": "linear"}
+    )
+
+    def apply(self, detections: Detections, context: Context) -> Detections:
+        rotated = detections.rotated
+        keep, scores = ops.soft_nms(
+            detections.boxes if rotated is None else rotated,
+            detections.scores,
+            decay=self.decay,
+            sigma=self.sigma,
+            iou_threshold=self.iou_threshold if self.decay == "linear" else None,
+            score_threshold=context.floor,
+            class_ids=detections.groups,
+            box_format="xyxy" if rotated is None else "cxcywha",
+            inclusive=context.inclusive,
+        )
+        return detections[keep].replace(scores=scores)
