@@ -1,0 +1,57 @@
+"""Class names: COCO's, and those in a model's metadata or a user's file."""
+
+import ast
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from detpost.documents import fold_keys, read_json, read_lines, read_yaml
+from detpost.errors import ConfigError
+
+MAX_CLASSES = 100_000
+# By COCO category id; a dash is an id that the data set does not use.
+_CATEGORIES = """- person bicycle car motorcycle airplane bus train truck boat traffic_light fire_hydrant - stop_sign
+parking_meter bench bird cat dog horse sheep cow elephant bear zebra giraffe - backpack umbrella - - handbag tie
+suitcase frisbee skis snowboard sports_ball kite baseball_bat baseball_glove skateboard surfboard tennis_racket bottle -
+wine_glass cup fork knife spoon bowl banana apple sandwich orange broccoli carrot hot_dog pizza donut cake chair couch
+potted_plant bed - dining_table - - toilet - tv laptop mouse remote keyboard cell_phone microwave oven toaster sink
+refrigerator - book clock vase scissors teddy_bear hair_drier toothbrush"""
+COCO_IDS = {name.replace("_", " "): i for i, name in enumerate(_CATEGORIES.split()) if name != "-"}
+COCO = tuple(COCO_IDS)
+
+
+def as_names(names: Any, where: str) -> tuple[str, ...]:
+    """Names from a list, or from a mapping by class id."""
+    if isinstance(names, Mapping):
+        if not all(str(key).isdecimal() and len(str(key)) < 9 and int(key) < MAX_CLASSES for key in names):
+            raise ConfigError(f"{where}: the keys of the class names must be ids from 0 to {MAX_CLASSES - 1}")
+        by_id = {int(key): name for key, name in names.items()}
+        names = [by_id.get(i, i) for i in range(max(by_id, default=-1) + 1)]
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str | int | float) for name in names):
+        raise ConfigError(f"{where}: expected class names, as a list or as 'id: name' lines")
+    if not 0 < len(names) <= MAX_CLASSES:
+        raise ConfigError(f"{where}: expected 1 to {MAX_CLASSES:,} class names, not {len(names):,}")
+    return tuple(str(name).strip() for name in names)
+
+
+def read_names(source: Any) -> tuple[str, ...]:
+    """Inline names, `coco`, `coco91`, a text file, an Ultralytics data.yaml or a Hugging Face config.json."""
+    if not isinstance(source, str | Path):
+        return as_names(source, "names")
+    if source in ("coco", "coco91"):
+        return COCO if source == "coco" else as_names({i: name for name, i in COCO_IDS.items()}, source)
+    path = Path(source)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return as_names(fold_keys(read_yaml(path)).get("names"), f"{path}: names")
+    if path.suffix.lower() == ".json":
+        document = read_json(path, 16 << 20)
+        return as_names(document.get("id2label", document) if isinstance(document, dict) else document, str(path))
+    return as_names([line for line in read_lines(path) if line], str(path))
+
+
+def literal(metadata: Mapping[str, str], key: str) -> Any:
+    """A metadata value that was written with Python's str(), or None if there is no such value."""
+    try:
+        return ast.literal_eval(metadata.get(key, "")[: 4 << 20])
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
