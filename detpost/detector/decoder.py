@@ -38,9 +38,12 @@ class Decoder:
 
         return Detector(model).decoder
 
-    def prepare(self, image: np.ndarray) -> tuple[np.ndarray, Placement]:
-        """A BGR image as a float32 NCHW input, and the record that maps boxes back."""
-        arranged, placement = self.preprocess.arrange(as_bgr(image))
+    def prepare(self, image: np.ndarray, *, tight: bool = False) -> tuple[np.ndarray, Placement]:
+        """A BGR image as a float32 NCHW input, and the record that maps boxes back.
+
+        `tight` pads no more than the stride needs, for a graph that takes any size.
+        """
+        arranged, placement = self.preprocess.arrange(as_bgr(image), tight)
         return self.preprocess.normalise(arranged), placement
 
     def decode(

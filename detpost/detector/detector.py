@@ -25,6 +25,7 @@ class Detector:
 
     Attributes:
         family, why: the layout that was chosen, and the reason.
+        class_count: the number of classes, where the outputs show it.
         assumed: what neither the file nor a card stated.
     """
 
@@ -50,16 +51,15 @@ class Detector:
         self.decoder = Decoder(layout, self._preprocess(match, where), (), self.session.output_names)
         if not (card.layout or match.stated or card.preprocess):
             self.assumed.append(f"{self.family}'s pre-processing ({self.decoder.preprocess})")
-        self.decoder = dataclasses.replace(self.decoder, names=self._names(match, probe, where))
         self._check(probe.outputs, Placement((1, 1), (0, 0), probe.size))
+        self.class_count = self.decoder.count_classes(probe.outputs)
+        self.decoder = dataclasses.replace(self.decoder, names=self._names(match, probe, where))
         self.tight = fast and self._try_tight_padding()
         if self.assumed:
             log.warning("%s: assuming %s; a model card can state otherwise", self.name, " and ".join(self.assumed))
 
-    def infer(self, image: np.ndarray) -> tuple[dict[str, np.ndarray], Placement]:
-        """The raw outputs for a BGR image."""
-        arranged, placement = self.decoder.preprocess.arrange(image, self.tight)
-        return self.session.run(self.decoder.preprocess.normalise(arranged)), placement
+    def prepare(self, image: np.ndarray) -> tuple[np.ndarray, Placement]:
+        return self.decoder.prepare(image, tight=self.tight)
 
     def settings(self) -> dict[str, Any]:
         """A card that leaves nothing to recognition."""
@@ -100,7 +100,7 @@ class Detector:
         return preprocess
 
     def _names(self, match: Match, probe: Probe, where: str) -> tuple[str, ...]:
-        count = self.decoder.count_classes(probe.outputs)
+        count = self.class_count
         stated, beside = literal(probe.metadata, "names"), Path(self.card.file).with_name("config.json")
         if self.card.names is not None:
             names = read_names(self.card.names)
@@ -144,11 +144,11 @@ class Detector:
         preprocess, session = self.decoder.preprocess, self.session
         if preprocess.resize != "fit":
             return False
-        self.tight = True
         try:
             self.session = session.any_size() if any(session.fixed_size) else session
             for shape in [(48, 64, 3), (64, 43, 3), (9, 64, 3)]:
-                self._check(*self.infer(np.zeros(shape, np.uint8)))
+                blob, placement = self.decoder.prepare(np.zeros(shape, np.uint8), tight=True)
+                self._check(self.session.run(blob), placement)
         except ModelError:
             self.session = session
             return False

@@ -1,0 +1,1 @@
+"""Scoring post-processors on labelled images, and searching for a better one."""

@@ -1,0 +1,1 @@
+"""Images, video and cameras, in and out."""
