@@ -90,8 +90,11 @@ def parse_yaml(text: bytes | str, where: str) -> Any:
     return node and plain(node, 0)
 
 
-def dump_yaml(data: Any) -> str:
-    return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, allow_unicode=True, width=116)
+def dump_yaml(data: Any, block: bool = False) -> str:
+    """Innermost lists and mappings go on one line, unless `block` is set."""
+    return yaml.safe_dump(
+        data, sort_keys=False, default_flow_style=False if block else None, allow_unicode=True, width=116
+    )
 
 
 def fold(name: object) -> str:

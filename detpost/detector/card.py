@@ -50,6 +50,15 @@ def card_keys(model: Model, folder: Path) -> dict[str, Any]:
     return keys
 
 
+def portable(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Card keys for a file in `folder`: paths at or below that folder become relative, so it can be moved."""
+    keys = dict(keys)
+    for key in ("file", "names"):
+        if isinstance(keys.get(key), str) and Path(keys[key]).is_relative_to(os.path.abspath(folder)):
+            keys[key] = Path(keys[key]).relative_to(os.path.abspath(folder)).as_posix()
+    return keys
+
+
 def load_card(model: Model) -> tuple[Card, str]:
     """The card that a `model` value stands for, and a name for messages."""
     keys = {"file": DEFAULT_MODEL} | card_keys(model, Path())

@@ -34,7 +34,7 @@ class Detector:
     ) -> None:
         self.card, where = load_card(model)
         card, self.name = self.card, Path(where).name
-        self.session = Session(_source(card), self.name, provider, threads)
+        self.session = open_session(card, where, provider, threads)
         if card.sha256 and card.file not in CATALOGUE and card.sha256.lower() != self.session.sha256:
             raise ModelError(f"{card.file} has changed: it does not match the sha256 that its card or config states")
         probe = self._probe(where)
@@ -155,11 +155,12 @@ class Detector:
         return True
 
 
-def _source(card: Card) -> Path | bytes:
+def open_session(card: Card, where: str, provider: str | None, threads: int | None = None) -> Session:
+    source: Path | bytes = Path(card.file)
     if card.file == "circles":
         from detpost_models import circles
 
-        return circles.build()
-    if card.file in CATALOGUE and card.url and card.sha256:
-        return fetch(card.url, card.sha256)
-    return Path(card.file)
+        source = circles.build()
+    elif card.file in CATALOGUE and card.url and card.sha256:
+        source = fetch(card.url, card.sha256)
+    return Session(source, Path(where).name, provider, threads)

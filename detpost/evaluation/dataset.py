@@ -26,7 +26,6 @@ log = logging.getLogger("detpost")
 @dataclasses.dataclass(frozen=True)
 class Trial:
     matches: Matches
-    boxes: np.ndarray
     seconds: float  # of post-processing, in all
 
 
@@ -79,10 +78,10 @@ class Dataset:
         counts, wanted = self.truth.counts(weights), pipeline.postprocess.check(self.names, False).wanted
         return counts * np.isin(np.arange(len(counts)), wanted) if wanted else counts
 
-    def protocol(self, pipeline: Pipeline) -> Postprocessor:
+    def protocol(self, pipeline: Pipeline, cap: int | None = None) -> Postprocessor:
         """The pipeline's post-processor with the protocol's threshold and cap in place of its own."""
-        config = pipeline.config
-        cap = self.cap if config.max_detections is None else min(config.max_detections, self.cap)
+        config, cap = pipeline.config, cap or self.cap
+        cap = cap if config.max_detections is None else min(config.max_detections, cap)
         return Postprocessor(
             config.model_copy(update={"score_threshold": FLOOR, "per_class": {}, "max_detections": cap})
         )
@@ -94,6 +93,8 @@ class Dataset:
             pipeline.postprocess if own_threshold else self.protocol(pipeline),
         )
         numbers = np.flatnonzero(self.weights if only is None else self.weights * only)
+        if first := next((each for each in candidates if each and len(each.scores)), None):
+            postprocess.run(first.detections(self.names))  # loading a kernel is not to be timed
         found, start = [], time.perf_counter()
         for each in filter(None, (candidates[i] for i in numbers)):
             found.append(postprocess.run(each.detections(self.names))[0])
@@ -107,4 +108,4 @@ class Dataset:
             np.concatenate([getattr(each, key) for each in found]) for key in ("boxes", "scores", "class_ids")
         )
         boxes = np.minimum(np.maximum(boxes, 0), np.tile(sizes, 2).astype(boxes.dtype).repeat(lengths, 0))
-        return Trial(match(self.truth, numbers.repeat(lengths), boxes, scores, class_ids), boxes, seconds)
+        return Trial(match(self.truth, numbers.repeat(lengths), boxes, scores, class_ids), seconds)

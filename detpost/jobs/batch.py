@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from detpost.documents import dump_yaml
-from detpost.errors import ArgumentError, MediaError, ModelError
+from detpost.errors import MediaError, ModelError
 from detpost.jobs.formats import FORMATS
 from detpost.jobs.output import Output
 from detpost.jobs.work import Outcome, Work, in_order, picture_name
@@ -50,9 +50,7 @@ class Batch:
             Output(out, settings | {"the source folder": sources.root}, resume, overwrite),
             Summary(),
         )
-        for path in sources.paths:
-            if Path(path).resolve().is_relative_to(self.output.folder.resolve()):
-                raise ArgumentError(f"the source {path} lies in the output folder; choose another --out")
+        self.output.refuse_inside(sources.paths)
         if sources.videos:
             load_av()
 

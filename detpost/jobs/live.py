@@ -84,7 +84,7 @@ class Live:
         self._active, self._raw, self._beside, self._paused = 0, False, False, False
         self._files, self._snapshots = contextlib.ExitStack(), 0
         self._seconds: dict[str, float] = {}
-        self._interval = 0.0
+        self._interval, self._stopped = 0.0, False
         self.output: Output | None = None
         self.frames = self.skipped = self.detections = 0
 
@@ -101,6 +101,9 @@ class Live:
                 self._files.callback(writer.close)
             self._loop(writer)
 
+    def stop(self) -> None:
+        self._stopped = True
+
     def _open(self, output: Output) -> None:
         self._files.enter_context(output.open())
         output.write("config.yaml", dump_yaml(self._choices[self._active].pipeline.settings()).encode())
@@ -108,7 +111,7 @@ class Live:
 
     def _loop(self, writer: VideoWriter | None) -> None:
         frame, view, key, last = None, None, "", time.perf_counter()
-        while key != "q":
+        while key != "q" and not self._stopped:
             shot = self._camera.take(0.03)
             edited = [choice.refresh() for choice in self._choices]
             if self._paused and shot:

@@ -53,6 +53,11 @@ class Output:
         elif self.folder.exists() and any(self.folder.iterdir()):
             raise ArgumentError(f"{self.folder} holds files that detpost did not write; choose a new or empty folder")
 
+    def refuse_inside(self, sources: Iterable[str]) -> None:
+        for source in sources:
+            if os.path.exists(source) and Path(source).resolve().is_relative_to(self.folder.resolve()):
+                raise ArgumentError(f"the source {source} lies in the output folder; choose another --out")
+
     @contextlib.contextmanager
     def open(self, inputs: Iterable[str] = ()) -> Iterator[None]:
         """Start afresh, or after those of `inputs` that an earlier run finished."""

@@ -43,6 +43,10 @@ class Postprocessor:
                 raise ConfigError(f"{self._where}: {stage.method} cannot handle rotated boxes; use nms or soft_nms")
         return plan
 
+    def grouped(self, detections: Detections) -> Detections:
+        """The detections with `groups` that follow the recipe's `class_groups`."""
+        return detections.replace(group_ids=self.check(detections.names, False).group_ids(detections.class_ids))
+
     def run(self, candidates: Detections) -> tuple[Detections, int]:
         """The detections, and how many candidates were dropped for a NaN or infinite value."""
         if not isinstance(candidates, Detections):
@@ -51,7 +55,7 @@ class Postprocessor:
         if flags := audit(candidates.boxes, candidates.scores, self.floor) & ~UNSORTED:
             candidates, dropped = _admit(candidates, flags, self.floor)
         if plan.groups is not None:
-            candidates = candidates.replace(group_ids=plan.group_ids(candidates.class_ids))
+            candidates = self.grouped(candidates)
         detections = candidates if plan.wanted is None else candidates[np.isin(candidates.class_ids, plan.wanted)]
         context = Context(candidates, self.floor, self.recipe.inclusive)
         for stage, variants in plan.stages:

@@ -59,6 +59,10 @@ class Stage(Schema):
         return None
 
     @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").strip().partition("\n")[0]
+
+    @classmethod
     def declared(cls, key: str, what: str) -> Any:
         """The `search` or `when` that `param` was given for a key."""
         extra = cls.model_fields[key].json_schema_extra

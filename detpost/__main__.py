@@ -1,0 +1,3 @@
+from detpost.cli import main
+
+main()

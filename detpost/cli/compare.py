@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from detpost.cli import options
+from detpost.cli.console import say, show_table
+
+
+def compare(
+    image: Annotated[Path, Argument(metavar="IMAGE", help="One image.")],
+    model: options.Model = None,
+    configs: options.Configs = None,
+    sets: options.Sets = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="A .jpg or .png. Default: in the next runs/N.")] = None,
+    overwrite: options.Overwrite = False,
+    layout: options.Layout = None,
+    provider: options.Provider = None,
+    font: options.Font = None,
+) -> None:
+    """Draw the raw candidates beside each config's result. Default: nms and soft_nms."""
+    from detpost.drawing.panels import comparison
+    from detpost.jobs.output import numbered_folder, write_whole
+    from detpost.media.images import WRITABLE, encode, read_image
+    from detpost.pipeline import Frame
+
+    configs, out = configs or ["nms", "soft_nms"], out or numbered_folder() / "compare.jpg"
+    options.check_new_file(out, overwrite, sorted(WRITABLE), [image])
+    frame = Frame(read_image(image), shared=True)
+    pipelines = options.load(configs, model, options.overrides(sets, layout), font, provider=provider)
+    results = [pipeline.run(frame) for pipeline in pipelines]
+    titles = [str(pipeline.postprocess) for pipeline in pipelines]
+    if len(set(titles)) < len(titles):
+        titles = [f"{Path(config).stem}, {title}" for config, title in zip(configs, titles)]
+    threshold, raw = min(
+        ((p.config.score_threshold, r.candidates) for p, r in zip(pipelines, results)), key=lambda pair: pair[0]
+    )
+    first = "raw candidates", raw[raw.scores > threshold]
+    panels = [(title, result.detections) for title, result in zip(titles, results)]
+    write_whole(out, encode(comparison(frame.image, panels, first, font), out.suffix))
+    show_table([[title, len(found)] for title, found in [first, *panels]])
+    say(f"picture in {out}")

@@ -1,0 +1,55 @@
+import json
+from typing import Annotated
+
+from typer import Option
+
+from detpost.cli import options
+from detpost.cli.console import say, show, show_table, track
+
+
+def evaluate(
+    images: options.Images,
+    labels: options.Labels,
+    model: options.Model = None,
+    configs: options.Configs = None,
+    sets: options.Sets = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, on a scale of 0 to 1.")] = False,
+    per_class: Annotated[bool, Option("--per-class", help="Also give each class's figures.")] = False,
+    cap: options.Cap = 100,
+    report: options.Report = None,
+    overwrite: options.Overwrite = False,
+    fast: options.Fast = False,
+    workers: options.Workers = None,
+    layout: options.Layout = None,
+    provider: options.Provider = None,
+    font: options.Font = None,
+) -> int:
+    """Score configs on labelled images. The model runs once an image.
+
+    AP and AR follow the COCO protocol, whatever a config's thresholds. Precision, recall, F1 (at IoU 0.5) and the
+    post-processing time an image are at the config's own threshold.
+    """
+    from detpost.detector.session import usable_cores
+    from detpost.evaluation.dataset import Dataset
+    from detpost.evaluation.report import render
+    from detpost.evaluation.scores import score
+    from detpost.evaluation.tables import class_rows, score_rows
+    from detpost.jobs.output import write_whole
+
+    options.check_new_file(report, overwrite, [".html", ".htm"])
+    pipelines = options.load(
+        configs or [None], model, options.overrides(sets, layout, fast), font, provider=provider, threads=1
+    )
+    dataset = Dataset(images, labels, pipelines, cap, workers or usable_cores(), track)
+    scores = [score(dataset, name, pipeline) for name, pipeline in zip(configs or ["default"], pipelines)]
+    if as_json:
+        print(json.dumps([each.as_json(per_class) for each in scores], indent=2))
+    else:
+        if per_class:
+            show_table(class_rows(scores), text_columns=2)
+            show()
+        show_table(score_rows(scores))
+    if report:
+        write_whole(report, render(dataset, scores, font=font))
+        say(f"report in {report}")
+    return int(not dataset.weights.all())

@@ -1,0 +1,57 @@
+import contextlib
+import signal
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from detpost.cli import options
+from detpost.cli.console import Started, count, say
+
+
+def webcam(
+    camera: Annotated[str, Argument(metavar="[CAMERA]", help="A camera's number, a stream URL or a video file.")] = "0",
+    model: options.Model = None,
+    configs: options.Configs = None,
+    sets: options.Sets = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Record video and detections into this folder.")] = None,
+    no_window: Annotated[bool, Option("--no-window", help="Run without a screen; Ctrl-C stops.")] = False,
+    fast: options.Fast = False,
+    overwrite: options.Overwrite = False,
+    layout: options.Layout = None,
+    provider: options.Provider = None,
+    font: options.Font = None,
+) -> None:
+    """Detect live. Saving a config file swaps the post-processor on the next frame.
+
+    Keys: n next post-processor, + and - score threshold, ] and [ overlap threshold, r raw candidates, c side by
+    side, space pause, s snapshot, q quit. With no --config, n steps through the default, soft_nms and none.
+    """
+    from detpost.config import load_config
+    from detpost.jobs.live import Choice, Live
+    from detpost.jobs.output import Output
+    from detpost.media.camera import Camera
+    from detpost.media.video import load_av
+    from detpost.media.window import Window
+
+    output = Output(out, {"command": "webcam"}, overwrite=overwrite) if out else None
+    changes = options.overrides(sets, layout, fast)
+    swaps = not any(change.lower().startswith("postprocess") for change in changes)
+    sources: list[str | None] = [*configs] if configs else [None, *["soft_nms", "none"] * swaps]
+    pipelines = options.load(sources, model, changes, font, provider=provider)
+    choices = [Choice(*pair, lambda source: load_config(source, model, changes)) for pair in zip(sources, pipelines)]
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(contextlib.closing(Camera(camera)))
+        window = None if no_window else stack.enter_context(contextlib.closing(Window("detpost")))
+        if output:
+            output.refuse_inside([camera])
+            load_av()  # after the window opens: PyAV ships X libraries under the same names as OpenCV's
+        live, Started.value = Live(source, choices, window, font), True
+        for number in (signal.SIGINT, signal.SIGTERM):  # finish the frame, so that the recording is whole
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: live.stop()))
+        try:
+            live.run(output)
+        finally:
+            say(f"{count(live.frames, 'frame')}, {live.skipped:,} dropped, {count(live.detections, 'detection')}")
+            if live.output:
+                say(f"results in {live.output.folder}")
