@@ -11,7 +11,7 @@ from detpost.ops.tiles import mend, unique_across_tiles
 
 MAX_TILES = 100_000
 CREDIBLE = 0.1  # a box weaker than its fragment must score this much to replace or extend it
-EDGE = 0.01  # a box this share of a tile's side from its edge counts as cut
+EDGE = 0.02  # a box this share of a tile's side from its edge counts as cut
 
 
 def windows(settings: Slice | None, height: int, width: int) -> list[tuple[int, int, int, int]]:

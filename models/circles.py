@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 SIZE, STEP, OCTAVES = 384, 2, 3
 RADII = np.arange(8, 16)
 FAINT = 0.02  # a gradient of this much brightness a pixel counts half
+EVEN_ODDS, STEEPNESS = 0.65, 12  # a rim that agrees this well scores 0.5
 
 
 def ring_filters() -> np.ndarray:
@@ -51,12 +52,12 @@ def build() -> bytes:
         doubled = op("Concat", op("Sub", xx, yy), op("Mul", op("Mul", dx, dy), 2), axis=1)
         doubled = op("Div", doubled, op("Add", op("Add", xx, yy), FAINT**2))
         agreement = op("Conv", doubled, filters, pads=[filters.shape[-1] // 2] * 4, strides=[STEP, STEP])
-        share = op("Relu", op("ReduceMax", agreement, axes=[1]))
+        score = op("Sigmoid", op("Mul", op("Sub", op("ReduceMax", agreement, axes=[1]), EVEN_ODDS), STEEPNESS))
         radius = op("Add", op("Cast", op("ArgMax", agreement, axis=1), to=TensorProto.FLOAT), RADII[0])
         zoom, cells = 2**octave, SIZE // 2**octave // STEP
         centres = (np.indices((cells, cells))[None, ::-1] * STEP + 0.5) * zoom
         side = op("Mul", radius, 2 * zoom)
-        levels.append(op("Reshape", op("Concat", centres, side, side, op("Pow", share, 3), axis=1), [1, 5, -1]))
+        levels.append(op("Reshape", op("Concat", centres, side, side, score, axis=1), [1, 5, -1]))
         grey = op("AveragePool", grey, kernel_shape=[2, 2], strides=[2, 2])
     nodes.append(helper.make_node("Concat", levels, ["output"], axis=2))
     images = helper.make_tensor_value_info("images", TensorProto.FLOAT, [1, 3, SIZE, SIZE])

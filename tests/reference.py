@@ -135,3 +135,34 @@ def scene(seed, count, dtype=np.float64, classes=3):
         case 4:
             boxes = boxes[owner // 2]
     return boxes.astype(dtype), scores.clip(0, 1).astype(dtype), rng.integers(0, classes, count)
+
+
+def evidence(box, score, raw, label, boxes, scores, classes):
+    """The inputs of rescoring for one detection, in the order of `EVIDENCE`."""
+
+    def most(values):
+        return values.max(initial=0)
+
+    def spread(weights):
+        return 1.02 - (weights @ iou + 1e-6) / (weights.sum() + 1e-6)
+
+    iou, area, own = overlaps(box, boxes), (box[2:] - box[:2]).prod(), scores * (classes == label)
+    shared = (np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])).clip(0).prod(1)
+    of_mine, of_theirs = shared / area, shared / (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    others, stronger = own * (scores != raw), own * (scores > raw)
+    logged = [score / (1 - score), raw / (1 - raw), area + 1, most(own) + 0.01, own.sum() + 0.01, scores.sum() + 0.1]
+    logged += [most((scores - own)[iou > 0.7]) + 0.01, (own[iou > 0.5].sum() + 1e-3) / (scores[iou > 0.5].sum() + 1e-3)]
+    logged += [
+        1 + others[iou > 0.5].sum() / raw,
+        1 + others[iou > 0.85].sum() / raw,
+        most((others * iou)[iou > 0.5]) + 0.01,
+    ]
+    logged += [spread(own * (iou > 0.3)), spread(own * (iou > 0.6))]
+    logged += [most(own[(share > 0.8) & (iou < 0.5)]) + 0.01 for share in (of_theirs, of_mine)]
+    return [
+        *np.log(logged),
+        most(stronger * of_mine),
+        most(stronger * of_theirs),
+        most(iou[stronger > 0]),
+        most(stronger * iou),
+    ]

@@ -28,14 +28,17 @@ def fetch(url: str, sha256: str) -> Path:
     import rich.progress
 
     pooch.get_logger().setLevel(logging.ERROR)
+    console = rich.console.Console(stderr=True)
     columns = *rich.progress.Progress.get_default_columns(), rich.progress.DownloadColumn()
     try:
-        with rich.progress.Progress(*columns, console=rich.console.Console(stderr=True), transient=True) as progress:
+        with rich.progress.Progress(
+            *columns, console=console, transient=True, disable=not console.is_terminal
+        ) as progress:
             downloader = pooch.HTTPDownloader(progressbar=_Bar(progress, f"downloading {name}"), timeout=30)
             return Path(pooch.retrieve(url, f"sha256:{sha256}", name, cache, downloader=downloader))
     except (OSError, ValueError) as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
-        cause = f"HTTP {status}" if status else getattr(error, "strerror", None) or type(error).__name__
+        cause = f"HTTP {status}" if status else getattr(error, "strerror", None) or "the connection failed or broke off"
         cause = "the checksum does not match" if type(error) is ValueError else cause
         advice = f"fetch {url} yourself and put it in {cache}, or in the folder that DETPOST_MODELS names"
         raise ModelError(f"could not download {name} ({cause}); {advice}") from None

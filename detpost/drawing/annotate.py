@@ -21,7 +21,7 @@ _FAR = 30_000  # OpenCV's lines take 32-bit points with bits to spare
 def class_colour(class_id: int) -> Colour:
     """A BGR colour that depends on nothing but the id. Steps of the golden angle keep near ids apart."""
     rgb = colorsys.hsv_to_rgb(
-        (0.58 + class_id * 0.381966) % 1, (0.85, 0.7, 0.95)[class_id % 3], (0.95, 1, 0.8)[class_id % 3]
+        (0.58 + class_id * 0.381966) % 1, (0.85, 0.6, 0.7)[class_id % 3], (0.95, 1, 0.88)[class_id % 3]
     )
     return round(rgb[2] * 255), round(rgb[1] * 255), round(rgb[0] * 255)
 
@@ -44,7 +44,7 @@ def draw_on(
     if not np.isfinite(detections.boxes).all():
         detections = detections[np.isfinite(detections.boxes).all(1)]
     scale = min(math.sqrt(image.shape[0] * image.shape[1]) / 550, max(image.shape[:2]) / 550)
-    thickness, text_height = max(round(2 * scale * weight), 1), max(round(17 * scale), 13)
+    thickness, text_height = max(round((2 * scale + 0.5) * weight), 1), max(round(17 * scale), 13)
     colours = [colour or class_colour(i) for i in detections.class_ids.tolist()]
     boxes = np.rint(detections.boxes.clip(-_FAR, max(image.shape) + _FAR)).astype(int).tolist()
     for mask, own in zip(() if detections.masks is None else detections.masks, colours):
@@ -108,7 +108,7 @@ def _places(
         height, width = patch.shape[:2]
         options = []
         for x in (x1 - thickness // 2, x2 - width):
-            for y in (y1 - height, y1, y2, y2 - height):
+            for y in (y1 - height, y1, y2, y2 - height) if y2 - y1 > 3 * height else (y1 - height, y2):
                 left, top = max(min(x, shape[1] - width), 0), max(min(y, shape[0] - height), 0)
                 spot = covered[top // cell : (top + height) // cell, left // cell : (left + width) // cell]
                 options.append((np.count_nonzero(spot), len(options), left, top, spot))

@@ -86,13 +86,13 @@ class Dataset:
             config.model_copy(update={"score_threshold": FLOOR, "per_class": {}, "max_detections": cap})
         )
 
-    def trial(self, pipeline: Pipeline, only: np.ndarray | None = None, own_threshold: bool = False) -> Trial:
-        """Post-process and match all images, or `only` some."""
+    def trial(self, pipeline: Pipeline, own_threshold: bool = False) -> Trial:
+        """Post-process and match all images."""
         candidates, postprocess = (
             self.candidates(pipeline),
             pipeline.postprocess if own_threshold else self.protocol(pipeline),
         )
-        numbers = np.flatnonzero(self.weights if only is None else self.weights * only)
+        numbers = np.flatnonzero(self.weights)
         if first := next((each for each in candidates if each and len(each.scores)), None):
             postprocess.run(first.detections(self.names))  # loading a kernel is not to be timed
         found, start = [], time.perf_counter()

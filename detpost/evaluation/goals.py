@@ -51,6 +51,14 @@ class Goal:
             return float(matches.curves(counts, weights)[0].mean()) if counts.any() else 0.0
         return getattr(Tally.of(matches, counts, weights), self.name)
 
+    def steady_value(self, matches: Matches, counts: np.ndarray, weights: np.ndarray) -> float:
+        """The value to choose by. A class with few objects has a noisy AP, so it counts for less."""
+        if self.name == "ap" and counts.any():
+            return float(
+                np.average(matches.curves(counts, weights)[0].mean((1, 2)), weights=np.sqrt(counts[counts > 0]))
+            )
+        return self.value(self.judged(matches, counts, weights, per_class=False), counts, weights)
+
     def judged(self, matches: Matches, counts: np.ndarray, weights: np.ndarray, per_class: bool) -> Matches:
         """For AP, all the matches; else those above thresholds fitted on the images that have a weight."""
         return matches if self.name == "ap" else self.thresholds(matches, counts, weights, per_class).cut(matches)

@@ -9,7 +9,7 @@ from detpost.postprocess.methods.rescore import SCORE, TERMS, Rescore
 
 _CANDIDATES = 300  # an image, on average: the stage's min_score rises to hold its cost there
 _MOST_ROWS = 60_000
-_SHRINK, _SHRINK_CLASSES = 20, 2
+_SHRINK, _SHRINK_CLASSES = 50, 2
 
 
 class Examples:
@@ -26,7 +26,9 @@ class Examples:
             entered = each.detections(dataset.names)
             kept = postprocess.run(entered)[0]
             found.append(kept[kept.scores > blank.min_score])
-            inputs.append(blank.inputs(postprocess.grouped(found[-1]), postprocess.grouped(entered)))
+            inputs.append(
+                blank.inputs(postprocess.grouped(found[-1]), postprocess.grouped(entered), pipeline.config.inclusive)
+            )
         matches = dataset.match(numbers, found).matches
         # Weak false detections are many and alike, so a sample of them stands for all.
         rng, weak = (

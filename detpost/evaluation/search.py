@@ -15,6 +15,7 @@ from detpost.pipeline import Pipeline
 from detpost.postprocess import STAGES, Stage
 
 Chain = list[Stage]
+_MARGIN = 0.06  # over the root of the number of objects: 0.1 AP for 3,600
 _FINALISTS, _POINTS, _MOST_VARIATIONS = 3, 5, 8
 
 
@@ -41,6 +42,7 @@ class Search:
     ) -> None:
         self._dataset, self._base, self._goal, self._subsets, self._on_trial = dataset, base, goal, subsets, on_trial
         self._values: dict[str, list[float]] = {}
+        self._margin = _MARGIN / np.sqrt(dataset.truth.counts(dataset.weights).sum())
         rotated = bool(base.detector.decoder.layout.angle)
         self._stages = [stage for stage in STAGES.all().values() if stage.handles_rotated or not rotated]
 
@@ -57,7 +59,8 @@ class Search:
 
     def single(self, subset: int) -> Chain:
         """The best one stage."""
-        starts = [[start] for stage in self._stages if stage.suppresses for start in _variations(stage)]
+        pairs = [pair for stage in self._stages if stage.suppresses for pair in _variations(stage)]
+        starts = [self._best(subset, [[start] for start in pair]) for pair in pairs]
         finalists = sorted(starts, key=lambda chain: -self._value(chain, subset))[:_FINALISTS]
         return self._best(subset, [self.plain(subset), *(self._refine(chain, subset) for chain in finalists)])
 
@@ -65,7 +68,7 @@ class Search:
         """That, followed by each refining stage that helps."""
         chain = self.single(subset)
         for stage in self._stages:
-            starts = [] if stage.suppresses else [[*chain, start] for start in _variations(stage)]
+            starts = [] if stage.suppresses else [[*chain, start] for pair in _variations(stage) for start in pair]
             if starts:
                 chain = self._best(subset, [chain, self._refine(self._best(subset, starts), subset)])
         return chain
@@ -78,7 +81,10 @@ class Search:
         return chain
 
     def _best(self, subset: int, chains: Iterable[Chain]) -> Chain:
-        return max(chains, key=lambda chain: self._value(chain, subset))  # the first of equals
+        """The first chain, unless another beats it by a margin. Chasing less would only fit the noise."""
+        first, *others = chains
+        best = max([first, *others], key=lambda chain: self._value(chain, subset))
+        return best if self._value(best, subset) > self._value(first, subset) + self._margin else first
 
     def _value(self, chain: Chain, subset: int) -> float:
         if (key := chain_key(chain)) not in self._values:
@@ -91,12 +97,12 @@ class Search:
                 self._values[key] = [-1.0] * len(self._subsets)
             else:
                 views = [(self._dataset.counts(pipeline, weights), weights) for weights in self._subsets]
-                self._values[key] = [goal.value(goal.judged(matches, *view, per_class=False), *view) for view in views]
+                self._values[key] = [goal.steady_value(matches, *view) for view in views]
         return self._values[key][subset]
 
 
-def _variations(stage: type[Stage]) -> Iterator[Stage]:
-    """The stage with each combination of its choices, and its numbers in the middle of their ranges."""
+def _variations(stage: type[Stage]) -> Iterator[tuple[Stage, Stage]]:
+    """For each combination of a stage's choices: its default numbers, and those in the middle of their ranges."""
     fields = stage.model_fields.items()
     choices = {
         key: typing.get_args(field.annotation)
@@ -108,6 +114,6 @@ def _variations(stage: type[Stage]) -> Iterator[Stage]:
             start = stage.parse(dict(zip(choices, combination)))
             middles = {key: values(stage, key, 3) for key in searched_keys(start)}
             if stage.suppresses or middles or choices:
-                yield start.variant({key: three[len(three) // 2] for key, three in middles.items()})
+                yield start, start.variant({key: three[len(three) // 2] for key, three in middles.items()})
         except ConfigError:  # a key with no default, or choices that do not go together
             continue

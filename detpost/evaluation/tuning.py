@@ -83,8 +83,10 @@ def tune(
         parts = []
         for fold, weights in enumerate(subsets[:FOLDS]):
             pipeline = base.with_settings(postprocess=choose(fold))
-            matches = dataset.trial(pipeline, only=folds == fold if goal.name == "ap" else None).matches
-            matches = goal.judged(matches, dataset.counts(pipeline, weights), weights, per_class=True)
+            matches = goal.judged(dataset.trial(pipeline).matches, dataset.counts(pipeline, weights), weights, True)
+            # Folds may choose different methods, whose scores cannot be pooled. Their ranks can.
+            ranks = np.sort(matches.scores).searchsorted(matches.scores) - len(matches.scores)
+            matches = dataclasses.replace(matches, scores=ranks.astype(float))
             parts.append(matches.where(folds[matches.images] == fold))
         return Matches.concatenate(parts)
 

@@ -22,15 +22,11 @@ class Shot(NamedTuple):
 
 def without_secrets(source: str) -> str:
     """A stream's address with only its scheme, host and port: passwords turn up in paths and queries too."""
-    if not (
-        address := re.match(
-            r"(\w[\w+.-]*://)(?:.*@)?([\w.-]*(?::\d+)?|\[[\da-fA-F:]+\](?::\d+)?)(?:[/?#]|$)|(\w+://)",
-            source,
-            re.DOTALL,
-        )
-    ):
-        return source
-    return address[3] or address[1] + address[2]
+    scheme, is_url, rest = source.partition("://")
+    authority, *tail = re.split("[/?#]", rest, maxsplit=1)
+    host = authority.rpartition("@")[2]
+    certain = "@" not in "".join(tail) and re.fullmatch(r"([\w.-]+|\[[\w:]+\])(:\d+)?", host)
+    return scheme + is_url + (host if certain else "")
 
 
 class Camera:

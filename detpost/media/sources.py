@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detpost.errors import ArgumentError, listing
+from detpost.media.camera import without_secrets
 from detpost.media.images import is_image
 
 RUN_MARK = ".detpost"  # a folder that holds this is a run's output
@@ -50,7 +51,7 @@ class Sources:
                 continue
             if not (matches := sorted(glob.glob(os.path.expanduser(source), recursive=True))):
                 advice = "use `detpost webcam` for a stream" if "://" in source else "no such file or folder"
-                raise ArgumentError(f"{source.rpartition('@')[2] if '://' in source else source}: {advice}")
+                raise ArgumentError(f"{without_secrets(source)}: {advice}")
             wanted = (match for match in matches if os.path.isdir(match) or _is_video(match) or _is_image_file(match))
             self.paths |= {os.path.abspath(match): None for match in wanted if not _in_run(match, source)}
         self._folders = {path: os.path.realpath(path) for path in self.paths if os.path.isdir(path)}

@@ -45,11 +45,14 @@ def evidence(
     scores: np.ndarray,
     groups: np.ndarray,
     floor: float,
+    inclusive: bool,
 ) -> np.ndarray:
     """A row of EVIDENCE for each kept box, from the candidates that score above `floor`."""
     boxes, scores, groups, floor = columns(boxes, scores, groups, floor)
     kept, kept_scores, raw_scores = (np.array(each, boxes.dtype, order="C") for each in (kept, kept_scores, raw_scores))
-    table = _evidence(kept, kept_scores, raw_scores, np.array(kept_groups), boxes, scores, groups, floor)
+    table = _evidence(
+        kept, kept_scores, raw_scores, np.array(kept_groups), boxes, scores, groups, floor, float(inclusive)
+    )
     np.log(table[:_LOGARITHMS], out=table[:_LOGARITHMS])
     return table.T
 
@@ -64,10 +67,11 @@ def _evidence(
     scores: np.ndarray,
     groups: np.ndarray,
     floor: float,
+    pad: float,
 ) -> np.ndarray:
-    rows, _ = admit(boxes, scores, XYXY, 0.0, floor)
-    by_group = build(boxes, rows, groups, XYXY, 0.0, np.int64(1))
-    together = build(boxes, rows, groups[:0], XYXY, 0.0, np.int64(2))
+    rows, _ = admit(boxes, scores, XYXY, pad, floor)
+    by_group = build(boxes, rows, groups, XYXY, pad, np.int64(1))
+    together = build(boxes, rows, groups[:0], XYXY, pad, np.int64(2))
     best, summed, everything = np.zeros(len(by_group.blocks)), np.zeros(len(by_group.blocks)), 0.0  # by root
     for row in rows:
         root = root_of(by_group, by_group.slots[row])
@@ -81,7 +85,7 @@ def _evidence(
         )
     table = np.ones((_COUNT, len(kept)), np.float32)
     for row in range(len(kept)):
-        box, raw, root = read(kept, row, XYXY, 0.0), raw_scores[row], root_for(by_group, kept_groups[row])
+        box, raw, root = read(kept, row, XYXY, pad), raw_scores[row], root_for(by_group, kept_groups[row])
         table[0, row], table[1, row], table[2, row] = _odds(kept_scores[row]), _odds(raw), min(box[AREA], 1e30) + 1
         if root < 0:
             continue
@@ -89,7 +93,7 @@ def _evidence(
             row
             and kept_groups[row] == kept_groups[row - 1]
             and raw == raw_scores[row - 1]
-            and is_same(box, read(kept, row - 1, XYXY, 0.0))
+            and is_same(box, read(kept, row - 1, XYXY, pad))
         ):
             for column in range(_FIRST_LOCAL, len(table)):
                 table[column, row] = table[column, row - 1]

@@ -7,6 +7,7 @@ from reference import scene
 
 from detpost import nms, ops, soft_nms
 from detpost.ops import hard
+from detpost.ops.evidence import evidence
 
 # One leaf; the small sort; the radix sort; and a tree that is ordered in space and three levels deep.
 SCENES = [(seed, count) for seed in range(6) for count in (0, 3, 50, 400)] + [(seed, 2300) for seed in range(6, 11)]
@@ -118,3 +119,13 @@ def test_voting(seed, count, sigma):
     kept, kept_classes = boxes[::2], classes[::2] + 1
     voted = ops.vote(kept, kept_classes, boxes, scores, classes, 0.1, False, 0.6, sigma)
     assert voted == pytest.approx(reference.vote(kept, kept_classes, boxes, scores, classes, 0.6, 0.1, sigma))
+
+
+@pytest.mark.parametrize(("seed", "count"), [(0, 1), (0, 50), (2, 400), (4, 400), (6, 2300)])
+def test_evidence(seed, count):
+    boxes, scores, classes = scene(seed, count)
+    scores, kept = scores * 0.99, np.flatnonzero(scores > 0.2)[:60]
+    found = evidence(boxes[kept], scores[kept] / 2, scores[kept], classes[kept], boxes, scores, classes, 0.1, False)
+    heeded = [column[scores > 0.1] for column in (boxes, scores, classes)]
+    expected = [reference.evidence(boxes[i], scores[i] / 2, scores[i], classes[i], *heeded) for i in kept]
+    assert found == pytest.approx(np.reshape(expected, found.shape), abs=1e-4)

@@ -39,7 +39,7 @@ def detr(probe: Probe) -> Match | None:
     logits = probe.outputs["logits"][0]
     return Match(
         Layout.parse(_QUERIES | {"score_coding": "softmax", "background": "last"}),
-        Preprocess.parse(resize | IMAGENET | {"rounding": "down"}),
+        Preprocess.parse(resize | IMAGENET),
         'it gives logits and pred_boxes, and on noise most queries choose the last column, "no object"',
         plausible=bool(np.mean((logits.argmax(1) == logits.shape[1] - 1) & (logits[:, -1] > 0)) > 0.5),
     )

@@ -38,9 +38,9 @@ class Rescore(Stage):
     def floor(self) -> float:
         return self.min_score
 
-    def inputs(self, detections: Detections, candidates: Detections) -> np.ndarray:
+    def inputs(self, detections: Detections, candidates: Detections, inclusive: bool) -> np.ndarray:
         own = detections.boxes, detections.scores, detections.raw_scores, detections.groups
-        return evidence(*own, candidates.boxes, candidates.scores, candidates.groups, self.min_score)
+        return evidence(*own, candidates.boxes, candidates.scores, candidates.groups, self.min_score, inclusive)
 
     def gates(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From -1 to 1: how far the second and the third weights count."""
@@ -52,7 +52,9 @@ class Rescore(Stage):
         if not self.weights:
             return detections
         heeded = (detections.scores > self.min_score).nonzero()[0]
-        inputs = self.inputs(detections if len(heeded) == len(detections) else detections[heeded], context.candidates)
+        inputs = self.inputs(
+            detections if len(heeded) == len(detections) else detections[heeded], context.candidates, context.inclusive
+        )
         weights = _matrix(tuple(self.weights.items()))
         sums, (by_score, by_size) = (
             np.einsum("ni,ik->kn", inputs, weights[:-1]) + weights[-1, :, None],

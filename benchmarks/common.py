@@ -1,0 +1,74 @@
+"""What the benchmarks share: the assets, a timer and Markdown tables."""
+
+import functools
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import detpost  # before onnxruntime, whose telemetry it turns off
+from detpost.pipeline import Frame
+
+ROOT = Path(__file__).parent.parent
+ASSETS = Path(os.environ.get("DETPOST_ASSETS", ROOT.parent / "shared")).resolve()
+COCO, LABELS = ASSETS / "data/coco/images", ASSETS / "data/coco/instances.json"
+PHOTOS = sorted(COCO.glob("*.jpg"))
+YOLOX = ASSETS / "models/yolox_nano.onnx"
+
+
+@functools.cache
+def scratch():
+    return tempfile.TemporaryDirectory(prefix="detpost-bench-")
+
+
+@functools.cache
+def real_candidates(model, floor, first=100, count=40):
+    pipeline = detpost.Pipeline.from_config(None, ASSETS / "models" / f"{model}.onnx")
+    return [pipeline.propose(Frame(detpost.read_image(path)), floor) for path in PHOTOS[first : first + count]]
+
+
+def clustered(count, canvas=10_000, seed=0):
+    """Objects of 20 to 100 px with ten jittered boxes each, shuffled."""
+    rng = np.random.default_rng(seed)
+    owner = rng.integers(0, count // 10, count)
+    size = rng.uniform(20, 100, (count // 10, 2))[owner]
+    centre = rng.uniform(0, canvas, (count // 10, 2))[owner] + rng.normal(0, 0.06, (count, 2)) * size
+    size *= rng.uniform(0.85, 1.15, (count, 2))
+    boxes = np.hstack([centre - size / 2, centre + size / 2]).astype(np.float32)
+    return detpost.Detections(boxes, rng.uniform(0.01, 1, count).astype(np.float32))
+
+
+def seconds(calls, budget=0.5):
+    """The mean time of some calls, at the best of as many rounds as fit the budget. A slow peer gets one."""
+    best, spent = float("inf"), 0
+    while spent < budget:
+        start = time.perf_counter()
+        for call in calls:
+            call()
+        best = min(best, time.perf_counter() - start)
+        spent += time.perf_counter() - start
+    return best / len(calls)
+
+
+def ours(calls):
+    calls[0]()  # loads or compiles the kernel
+    return seconds(calls)
+
+
+def duration(value):
+    return (
+        f"{value * 1e6:.3g} µs"
+        if value < 0.9995e-3
+        else f"{value * 1e3:.3g} ms"
+        if value < 0.9995
+        else f"{value:.3g} s"
+    )
+
+
+def table(title, heading, rows):
+    print(f"### {title}\n\n| " + " | ".join(heading) + " |\n|" + "---|" * len(heading))
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()

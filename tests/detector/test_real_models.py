@@ -1,0 +1,133 @@
+"""Real files against detections from an independent decoder."""
+
+import functools
+import json
+
+import cv2
+import numpy as np
+import pytest
+import reference
+import skimage.data
+from conftest import cases
+
+import detpost
+from detpost import Decoder, Pipeline
+
+load = functools.cache(lambda path, **keys: Pipeline.from_config(keys, path))
+
+
+@pytest.fixture
+def photo(assets):
+    return detpost.read_image(assets / "data/coco/images/000000013291.jpg")
+
+
+@pytest.mark.parametrize("case", cases("detections.json"))
+def test_a_bare_file_gives_the_expected_detections(assets, case):
+    pipeline, threshold = load(assets / "models" / case["model"]), case["score_threshold"]
+    assert pipeline.detector.decoder.layout.nms_free == (case["iou_threshold"] is None)
+    stage = case["iou_threshold"] and {"iou_threshold": case["iou_threshold"]}
+    # Quantised scores move between CPUs, so there a detection near the threshold may come or go.
+    pixels, slack = (12, 0.1) if "int8" in case["model"] else (1, 0.005)
+    pipeline = pipeline.with_settings(
+        score_threshold=threshold - slack, postprocess=stage or pipeline.config.postprocess
+    )
+    found = pipeline(detpost.read_image(assets / "data/coco/images" / case["image"]))
+    gaps = np.abs(np.reshape(case["boxes"], (-1, 1, 4)) - found.boxes).max(2)
+    same = (gaps < pixels) & np.equal.outer(case["class_ids"], found.class_ids)
+    same &= np.abs(np.subtract.outer(case["scores"], found.scores)) < slack
+    assert same.any(1).all()
+    assert same.any(0)[found.scores > threshold + slack].all()
+
+
+@pytest.mark.parametrize("name", ["yolox_nano", "deimv2_atto_coco", "nanodet_m_416", "yolov5n_fp16"])
+def test_coco_names(assets, photo, name):
+    assert {"person", "frisbee"} <= set(load(assets / "models" / f"{name}.onnx")(photo).labels)
+
+
+def test_priors_decode_to_the_boxes_that_the_makers_graph_gives(assets, photo):
+    decoded, priors = (
+        load(assets / f"models/ultraface_rfb_320{end}.onnx", postprocess="none", score_threshold=0)
+        for end in ("", "_priors")
+    )
+    ours, theirs = (found[found.rows.argsort()] for found in (priors(photo), decoded(photo)))
+    assert len(ours) == 4420
+    assert ours.boxes == pytest.approx(theirs.boxes, abs=0.01)
+
+
+def test_yunet_landmarks_equal_opencvs(assets, photo):
+    path, image = assets / "models/face_detection_yunet_2023mar.onnx", cv2.resize(photo, (640, 640))
+    theirs = cv2.FaceDetectorYN.create(str(path), "", (640, 640), 0.6, 0.3).detect(image)[1]
+    ours = load(path, score_threshold=0.6)(image)
+    assert len(ours) == len(theirs) > 1
+    assert ours.keypoints[..., :2].reshape(-1, 10) == pytest.approx(theirs[:, 4:14], abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["retinaface_mnet025_640", "yolov8_face_pose_rawhead", "yunet_n_dynamic"])
+def test_other_face_models_agree_on_the_landmarks(assets, name):
+    image = detpost.read_image(assets / "data/coco/images/000000021167.jpg")
+    ours, yunet = (
+        load(assets / "models" / f"{each}.onnx", score_threshold=0.6)(image)
+        for each in (name, "face_detection_yunet_2023mar")
+    )
+    ours, yunet = (found[found.boxes[:, 0].argsort()].keypoints for found in (ours, yunet))
+    assert ours[..., :2] == pytest.approx(yunet[..., :2], abs=12)
+    assert ours[..., 2].min() > 0.5
+
+
+def test_masks_equal_a_plain_full_size_computation(assets, photo):
+    pipeline = load(assets / "models/yolov8n_seg_int8.onnx", postprocess="soft_nms")
+    image = cv2.resize(photo, (640, 480))
+    found, outputs = pipeline(image), pipeline.detector.session.run(pipeline.detector.prepare(image)[0])
+    assert len(found) > 3
+    for row, box, mask in zip(found.rows, found.boxes.round().astype(int), found.masks):
+        logits = np.tensordot(outputs["output0"][0, 84:, row], outputs["output1"][0], 1)
+        expected, inside = np.zeros((480, 640), bool), np.s_[box[1] : box[3], box[0] : box[2]]
+        expected[inside] = cv2.resize(logits, (640, 640))[80:560][inside] > 0
+        assert (mask.full() != expected).sum() < 0.01 * expected.sum()
+
+
+def test_decoding_what_cv2_dnn_ran(assets, photo):
+    path = assets / "models/yolox_nano.onnx"
+    decoder, net = Decoder.from_model(path), cv2.dnn.readNetFromONNX(str(path))
+    blob, placement = decoder.prepare(photo)
+    net.setInput(blob)
+    found = detpost.load_postprocessor("nms")(decoder.decode(net.forward(decoder.output_names), placement))
+    assert found.labels == load(path)(photo).labels
+    assert found.boxes == pytest.approx(load(path)(photo).boxes, abs=0.1)
+
+
+def test_multi_label_adds_classes_to_rows(assets):
+    image, path = detpost.read_image(assets / "data/coco/images/000000107226.jpg"), assets / "models/yolox_nano.onnx"
+    single, multi = (
+        load(path, multi_label=each, score_threshold=0.05, postprocess="none")(image) for each in (False, True)
+    )
+    assert set(zip(single.rows, single.class_ids)) < set(zip(multi.rows, multi.class_ids))
+    assert len(set(multi.rows)) == len(single)
+
+
+@pytest.mark.parametrize(("name", "tight"), [("yolox_nano", True), ("yolov8n_int8", False)])
+def test_fast_pads_less_only_where_the_graph_allows(assets, photo, name, tight):
+    fast, plain = (load(assets / "models" / f"{name}.onnx", fast=each, score_threshold=0.6) for each in (True, False))
+    assert (fast.detector.prepare(photo)[0].size < plain.detector.prepare(photo)[0].size) == tight
+    assert all(reference.overlaps(box, fast(photo).boxes).max() > 0.85 for box in plain(photo).boxes)
+
+
+def test_inspect_explains_zero_scores(assets, cli):
+    model, image = assets / "models/yolo11n_pose_int8_zero_scores.onnx", assets / "data/coco/images/000000013291.jpg"
+    facts = json.loads(cli("inspect", model, image, "--json").out)
+    assert (facts["layout"], facts["names"], facts["image"]["scores"]) == ("ultralytics_pose", ["person"], [0, 0])
+    assert "quantised in steps of 2.71" in facts["diagnosis"]
+
+
+@pytest.mark.parametrize(
+    "name", ["picodet_s_320_coco", "retinaface_mnet025_640", "yolov8n_seg_int8", "deimv2_atto_coco"]
+)
+def test_the_card_that_inspect_writes_gives_the_same_and_assumes_nothing(assets, cli, photo, name):
+    model = assets / "models" / f"{name}.onnx"
+    assert "why" in cli("inspect", model, "--card", "card.yaml").out
+    carded = Pipeline.from_config(None, "card.yaml")
+    assert (carded.detector.decoder, carded.detector.assumed) == (load(model).detector.decoder, [])
+
+
+def test_the_built_in_model_counts_coins():
+    assert len(load("circles")(skimage.data.coins())) == 24
