@@ -1,14 +1,17 @@
 """What the benchmarks share: the assets, a timer and Markdown tables."""
 
 import functools
+import importlib.util
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
-import detpost  # before onnxruntime, whose telemetry it turns off
+import detpost
 from detpost.pipeline import Frame
 
 ROOT = Path(__file__).parent.parent
@@ -72,3 +75,41 @@ def table(title, heading, rows):
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
+
+
+def command(*arguments, program=(sys.executable, "-m", "detpost"), **environment):
+    """Run a command in a new process: its seconds, its peak memory in MB, and what it printed."""
+    # A child would inherit this process's peak, so a small go-between starts it.
+    between = (
+        "import resource, subprocess, sys, time; start = time.perf_counter(); subprocess.run(sys.argv[1:], check=True);"
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", between, *program, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+        cwd=scratch().name,
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr[-2000:])
+    *printed, elapsed, megabytes = done.stdout.split()
+    return float(elapsed), float(megabytes), " ".join(printed) + done.stderr
+
+
+def new_folder():
+    return Path(tempfile.mkdtemp(dir=scratch().name))
+
+
+def linked(paths, count):
+    """A folder of `count` images, which are links to these over and over, a thousand to a subfolder."""
+    folder = new_folder()
+    for number in range(count):
+        link = folder / str(number // 1000) / f"{number:06d}.jpg"
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(paths[number % len(paths)])
+    return folder
+
+
+def installed(package):
+    return importlib.util.find_spec(package) is not None

@@ -119,7 +119,10 @@ class Pipeline:
             if (config.model, config.fast) != (card, loaded[0][0].fast):
                 raise ConfigError(f"{where}: the configs differ in `model` or `fast`; choose one model with --model")
         detector = Detector(card, provider=provider, threads=threads, fast=loaded[0][0].fast)
-        return [cls(config, detector, where) for config, where in loaded]
+        pipelines = [cls(config, detector, where) for config, where in loaded]
+        for pipeline in pipelines:  # kernels load now, and not on the first image
+            pipeline.postprocess.run(detector.nothing)
+        return pipelines
 
     def __call__(self, image: np.ndarray) -> Detections:
         result = self.run(Frame(image))

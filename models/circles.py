@@ -53,6 +53,7 @@ def build() -> bytes:
         doubled = op("Div", doubled, op("Add", op("Add", xx, yy), FAINT**2))
         agreement = op("Conv", doubled, filters, pads=[filters.shape[-1] // 2] * 4, strides=[STEP, STEP])
         score = op("Sigmoid", op("Mul", op("Sub", op("ReduceMax", agreement, axes=[1]), EVEN_ODDS), STEEPNESS))
+        score = op("ThresholdedRelu", score, alpha=0.01)  # any straight edge agrees a little
         radius = op("Add", op("Cast", op("ArgMax", agreement, axis=1), to=TensorProto.FLOAT), RADII[0])
         zoom, cells = 2**octave, SIZE // 2**octave // STEP
         centres = (np.indices((cells, cells))[None, ::-1] * STEP + 0.5) * zoom

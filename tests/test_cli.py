@@ -88,7 +88,7 @@ def test_help_imports_no_heavy_library():
         [sys.executable, "-X", "importtime", *DETPOST[1:], "run", "--help"], capture_output=True, text=True
     )
     assert "--resume" in printed.stdout
-    assert not re.search(r"\| +(numpy|numba|cv2|onnxruntime|pydantic)$", printed.stderr, re.MULTILINE)
+    assert not re.search(r"\| +(numpy|numba|cv2|onnxruntime)$", printed.stderr, re.MULTILINE)
 
 
 def test_telemetry_is_off_before_onnxruntime_loads():

@@ -26,6 +26,7 @@ class Detector:
     Attributes:
         family, why: the layout that was chosen, and the reason.
         class_count: the number of classes, where the outputs show it.
+        nothing: no candidates, in the columns that this model gives.
         assumed: what neither the file nor a card stated.
     """
 
@@ -51,9 +52,11 @@ class Detector:
         self.decoder = Decoder(layout, self._preprocess(match, where), (), self.session.output_names)
         if not (card.layout or match.stated or card.preprocess):
             self.assumed.append(f"{self.family}'s pre-processing ({self.decoder.preprocess})")
-        self._check(probe.outputs, Placement((1, 1), (0, 0), probe.size))
+        origin = Placement((1, 1), (0, 0), probe.size)
+        self._check(probe.outputs, origin)
         self.class_count = self.decoder.count_classes(probe.outputs)
         self.decoder = dataclasses.replace(self.decoder, names=self._names(match, probe, where))
+        self.nothing = self.decoder.decode(probe.outputs, origin, np.inf)[:0]
         self.tight = fast and self._try_tight_padding()
         if self.assumed:
             log.warning("%s: assuming %s; a model card can state otherwise", self.name, " and ".join(self.assumed))

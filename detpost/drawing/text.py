@@ -30,7 +30,7 @@ def chip(text: str, height: int, colour: Colour, font: Font = None) -> np.ndarra
         return np.asarray(picture)
     if not text.isascii():
         _suggest_a_font()
-    scale, thickness = height / 38, max(round(height / 22), 1)
+    scale, thickness = height / 38, max(round(height / 24), 1)
     width = cv2.getTextSize(text, _FACE, scale, thickness)[0][0]
     patch = cv2.rectangle(
         np.empty((height, width + 2 * margin, 3), np.uint8), (0, 0), (width + 2 * margin, height), colour, -1

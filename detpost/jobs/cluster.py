@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -33,7 +34,9 @@ class Cluster:
         pipeline = work.pipeline
         self._job = json.dumps([pipeline.settings(), pipeline.detector.session.provider, work.draw, work.font])
         try:
-            self._client = self._distributed.Client(address, timeout=WAIT, set_as_default=False)
+            # Dask's table of versions would be noise: the workers are checked below.
+            with warnings.catch_warnings(action="ignore"):
+                self._client = self._distributed.Client(address, timeout=WAIT, set_as_default=False)
         except (OSError, ValueError):
             raise DetpostError(f"no Dask scheduler answers at {address}; start one with `dask scheduler`") from None
         try:

@@ -90,8 +90,6 @@ class Live:
 
     def run(self, output: Output | None) -> None:
         """Until the end of a file, the q key or an error. With an `output`, record."""
-        for choice in self._choices:  # kernels load now, and not while frames go by
-            choice.pipeline.run(Frame(self._camera.peek()))
         with self._files, contextlib.suppress(EOFError):
             writer = None
             if output:

@@ -71,10 +71,6 @@ class Camera:
         self._arrival, self._stop = threading.Condition(), threading.Event()
         self._thread = threading.Thread(target=self._read, daemon=True)
 
-    def peek(self) -> np.ndarray:
-        """The newest image, without starting to play."""
-        return self._newest.image
-
     def take(self, wait: float) -> Shot | None:
         """The newest frame not yet taken, or None if none comes within `wait` seconds.
 

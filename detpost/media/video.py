@@ -44,7 +44,6 @@ class VideoReader:
         self.rate: Fraction = stream.guessed_rate or stream.average_rate or Fraction(25)
         self.time_base: Fraction = stream.time_base
         self.pixel_aspect: Fraction = stream.sample_aspect_ratio or Fraction(1)
-        self.frames: int = stream.frames
 
     def __iter__(self) -> Iterator[VideoFrame]:
         start, last, count, end, damaged = None, None, 0, Fraction(0), False
@@ -73,7 +72,7 @@ class VideoReader:
                 damaged = True
             promised = Fraction(self._container.duration or 0, self._av.time_base)
             if self._container.format.name == "avi":  # its duration is a guess from the size, but its count is stated
-                promised = self.frames / self.rate
+                promised = self._stream.frames * self.time_base
         if damaged or not count or end < promised - max(Fraction(1, 4), 3 / self.rate):
             raise MediaError(f"the video is truncated or damaged: it ends after {count} frames")
 

@@ -19,9 +19,8 @@ RUN = "run", "--model", "circles"
 # Loaded by each worker: one file takes the whole process down, and one folder is out of sight.
 PRELOAD = """
 import os, pathlib
-_open, _lexists = pathlib.Path.open, os.path.lexists
-pathlib.Path.open = lambda path, *a, **k: os._exit(1) if path.name == "poison.png" else _open(path, *a, **k)
-os.path.lexists = lambda path: "unshared" not in str(path) and _lexists(path)
+pathlib.Path.open = lambda path, *a, _open=pathlib.Path.open, **k: os._exit(1) if path.name == "poison.png" else _open(path, *a, **k)
+os.path.lexists = lambda path, _lexists=os.path.lexists: "unshared" not in str(path) and _lexists(path)
 """
 
 

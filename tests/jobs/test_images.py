@@ -95,7 +95,7 @@ def test_transparency_is_white(tmp_path):
 def test_half_a_file_is_an_error(tmp_path, kind):
     Image.effect_noise((200, 200), 60).convert("RGB").save(buffer := io.BytesIO(), kind)
     (tmp_path / "a").write_bytes(buffer.getvalue()[: buffer.tell() // 2])
-    with pytest.raises(DetpostError, match="truncated|damaged"):
+    with pytest.raises(DetpostError, match=r"truncated|damaged"):
         read_image(tmp_path / "a")
 
 

@@ -107,7 +107,10 @@ def test_in_a_real_window(display, assets, tmp_path):
     def press(*keys):
         """Press keys, and return the snapshot taken after them."""
         name = out / f"snapshot_{len(list(out.glob('snap*'))) + 1:03d}.png"
-        subprocess.run(["xdotool", "mousemove", "200", "200", "key", "--delay", "300", *keys, "s"], check=True)
+        for key in [*keys, "s"]:  # OpenCV holds one key, so let frames go by between them
+            before, deadline = frames(), time.monotonic() + 3
+            wait_until(lambda before=before, deadline=deadline: frames() > before + 1 or time.monotonic() > deadline)
+            subprocess.run(["xdotool", "mousemove", "200", "200", "key", key], check=True)
         wait_until(name.exists)
         return cv2.imread(str(name))
 
@@ -120,8 +123,8 @@ def test_in_a_real_window(display, assets, tmp_path):
         config.write_text("postprocess: {method: nms, iou_threshold: 50}")
         wait_until(lambda: "keeping nms 0.55 iou" in log.read_text())
         assert press("c").shape[0] > plain.shape[0]  # the error has a line of its own
-        config.write_text("postprocess: matrix_nms")
-        wait_until(lambda: "now matrix_nms" in log.read_text())
+        config.write_text("postprocess: {method: soft_nms, decay: linear}")
+        wait_until(lambda: "now soft_nms linear" in log.read_text())
         assert press("space").shape == plain.shape
         paused = frames()
         time.sleep(0.5)
