@@ -10,6 +10,7 @@ import logging
 import platform
 import re
 import sys
+import warnings
 from pathlib import Path
 
 import accuracy
@@ -35,6 +36,7 @@ def machine():
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", message=".*deprecated")  # peers' notices
     logging.getLogger("detpost").setLevel(logging.ERROR)
     sections = {each.__name__: each for each in [machine, *suppression.SECTIONS, *jobs.SECTIONS, *accuracy.SECTIONS]}
     names, page = [name for name in sys.argv[1:] if name != "--write"], ROOT / "docs/performance.md"

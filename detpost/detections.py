@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -116,7 +116,7 @@ class Detections:
                 merged.pop(key, None)
             else:
                 merged[key] = column = np.asarray(column)
-                if column.shape[:1] != self.scores.shape:
+                if not column.ndim or len(column) != len(self.scores):
                     _check_lengths(merged, len(self))
         return _assemble(merged, self.names)
 
@@ -130,15 +130,20 @@ class Detections:
         return _assemble(columns, parts[0].names)
 
     def __getitem__(self, index: Any) -> "Detections":
-        if type(index) is not np.ndarray or index.dtype.kind != "i" or index.ndim != 1:
+        columns = self.__dict__.copy()
+        is_slice = type(index) is slice
+        if not (is_slice or (type(index) is np.ndarray and index.dtype.kind == "i" and index.ndim == 1)):
             index = np.atleast_1d(np.arange(len(self))[index])
-        return _assemble({key: column.take(index, 0) for key, column in self.__dict__.items()}, self.names)
+        for key, column in columns.items():  # each way is the faster for its kind of column
+            columns[key] = column[index] if is_slice or column.ndim == 1 else column.take(index, 0)
+        return _assemble(columns, self.names)
 
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"Detections has no column {name!r}; it has {', '.join(self.__dict__)}")
+    if TYPE_CHECKING:  # extra columns
+
+        def __getattr__(self, name: str) -> np.ndarray: ...
 
     def __setattr__(self, name: str, value: Any = None) -> NoReturn:
         raise dataclasses.FrozenInstanceError(f"Detections is frozen; use replace({name}=...)")

@@ -4,6 +4,7 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
+from numba import uint64
 
 from detpost.ops._jit import inline, kernel, routine
 
@@ -43,20 +44,32 @@ def is_comfortable(boxes: np.ndarray, box: Box) -> bool:
     return (width + height < limit) & ((box[4] * limit > 1 / limit) | (width == 0) | (height == 0) | (limit > 1e18))
 
 
+@inline
+def is_ordinary(boxes: np.ndarray, scores: np.ndarray) -> bool:
+    """A quick proof that every row is finite and comfortable. It nearly always succeeds."""
+    real, values, odd = boxes.dtype.type, boxes.flat, False
+    for i in range(boxes.size):
+        size = abs(values[i])
+        odd |= (not size < real(1e17)) | ((size < real(1e-10)) & (size > 0))
+    for i in range(len(scores)):
+        odd |= not abs(scores[i]) < real(math.inf)
+    return not odd
+
+
 @routine
 def admit(boxes: np.ndarray, scores: np.ndarray, box_format: int, pad: float, floor: float) -> tuple[np.ndarray, bool]:
     """The finite rows that score above `floor`, and whether all of them are comfortable."""
     rows = np.empty(len(scores), np.uint32)
-    count, comfortable = 0, True
-    floor = scores.dtype.type(floor)
+    count, comfortable = uint64(0), True
+    floor, ordinary = scores.dtype.type(floor), is_ordinary(boxes, scores)
     for row in range(len(scores)):
-        if scores[row] > floor:
-            usual = is_comfortable(boxes, read(boxes, row, box_format, pad)) & (scores[row] < math.inf)
-            if usual or is_finite(boxes, scores, row):
-                rows[count] = row
-                count += 1
-                comfortable &= usual
-    return rows[:count], comfortable
+        rows[count] = row
+        wanted = scores[row] > floor
+        if not ordinary and wanted:
+            wanted = is_finite(boxes, scores, row)
+            comfortable &= not wanted or is_comfortable(boxes, read(boxes, row, box_format, pad))
+        count += uint64(wanted)
+    return rows[: np.int64(count)], comfortable
 
 
 @kernel

@@ -32,9 +32,9 @@ def columns(
         type(boxes) is type(scores) is _array
         and (dtype := boxes.dtype) in _FLOATS
         and scores.dtype == dtype
-        and boxes.shape == (scores.size, width)
         and scores.ndim == 1
-        and scores.size < _MOST_IN_SINGLE
+        and boxes.shape == (count := len(scores), width)
+        and count < _MOST_IN_SINGLE
         and boxes.flags.carray
         and scores.flags.carray
     ):

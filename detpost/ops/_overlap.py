@@ -102,13 +102,14 @@ def _shared_rotated(blocks: np.ndarray, block: int, slot: int) -> Lanes:
     y = dy * own_cos - dx * own_sin - half_w * sin - half_h * cos
     edge_x, edge_y, next_x, next_y = half_w * cos * 2, half_w * sin * 2, half_h * sin * -2, half_h * cos * 2
     area = load(blocks, block, first + 2) * 0
+    slope, next_slope = edge_y / edge_x, next_y / next_x
     for _ in range(4):
         left, right = _clamp(x, reach_x), _clamp(x + edge_x, reach_x)
-        y0, y1 = y + (left - x) / edge_x * edge_y, y + (right - x) / edge_x * edge_y
+        y0, y1 = y + (left - x) * slope, y + (right - x) * slope
         c0, c1 = _clamp(y0, reach_y), _clamp(y1, reach_y)
         twice_mean = c0 + c1 + where(c0 == c1, 0, (c1 - c0) / (y1 - y0) * (y0 - c0 + y1 - c1))
         area = area + where(left == right, 0, (left - right) * twice_mean * 0.5)
-        x, y = x + edge_x, y + edge_y
+        x, y, slope, next_slope = x + edge_x, y + edge_y, next_slope, slope
         edge_x, edge_y, next_x, next_y = next_x, next_y, 0 - edge_x, 0 - edge_y
     return area
 

@@ -1,8 +1,9 @@
 """One quick pass that tells whether columns need any cleaning, which they seldom do."""
 
 import numpy as np
+from numba import uint64
 
-from detpost.ops._boxes import XYXY, is_comfortable, is_finite, read
+from detpost.ops._boxes import XYXY, is_comfortable, is_finite, is_ordinary, read
 from detpost.ops._checks import columns
 from detpost.ops._jit import kernel
 
@@ -17,13 +18,13 @@ def audit(boxes: np.ndarray, scores: np.ndarray, floor: float) -> int:
 
 @kernel
 def _audit(boxes: np.ndarray, scores: np.ndarray, floor: float) -> int:
-    flags = 0
-    for row in range(len(scores)):
+    flags, floor = 0, scores.dtype.type(floor)
+    for row in range(0 if is_ordinary(boxes, scores) else len(scores)):
         if not is_finite(boxes, scores, row):
             flags |= NOT_FINITE
         elif not is_comfortable(boxes, read(boxes, row, XYXY, 0.0)):
             flags |= OUT_OF_RANGE
-        flags |= BELOW_FLOOR * (scores[row] <= scores.dtype.type(floor))
-        flags |= UNSORTED * (row > 0 and scores[row] > scores[row - 1])
+    for row in range(len(scores)):
+        flags |= BELOW_FLOOR * (scores[row] <= floor) | UNSORTED * (scores[row] > scores[uint64(row - (row > 0))])
         flags |= FLIPPED * ((boxes[row, 0] > boxes[row, 2]) | (boxes[row, 1] > boxes[row, 3]))
     return flags

@@ -5,8 +5,8 @@ from numba import uint64
 from numpy.typing import ArrayLike
 
 from detpost.errors import ArgumentError
-from detpost.ops._blocks import STATE, box_at, clear, get, put_box
-from detpost.ops._boxes import XYXY, admit, read
+from detpost.ops._blocks import AREA, STATE, box_at, clear, get, put, put_box, shared_area
+from detpost.ops._boxes import XYXY, Box, admit, read
 from detpost.ops._checks import FORMATS, NO_CAP, ROTATED, cap, choice, columns, number, widen
 from detpost.ops._jit import inline, kernel
 from detpost.ops._lanes import WIDTH, bits, load, maximum, store
@@ -122,18 +122,22 @@ def _nms_by_list(
     rows, comfortable = admit(boxes, scores, box_format, pad, floor)
     if not comfortable or len(rows) > _LIST_ROWS:
         return None
+    if not len(rows):
+        return as_indices(rows, len(rows))
     lowest = highest = groups[0] if len(groups) else 0
-    for group in groups:
-        lowest, highest = group if group < lowest else lowest, group if group > highest else highest
+    for i in range(len(groups)):
+        lowest, highest = groups[i] if groups[i] < lowest else lowest, groups[i] if groups[i] > highest else highest
     if not 0 <= highest - lowest < _LIST_GROUPS:
         return None
     lists = np.empty((highest - lowest + 1, 2), np.int64)  # of each group: its first slot, and its next free one
     blocks = np.empty((_reserve(lists, rows, groups, lowest), STATE, WIDTH), boxes.dtype)
     rows = best_first(scores, rows)
     limit, count, budget = boxes.dtype.type(threshold), 0, _LIST_BLOCKS * len(rows)
-    for row in rows:
-        box = read(boxes, row, box_format, pad)
-        group = uint64(groups[row] - lowest if len(groups) else 0)
+    ahead = _fetch(boxes, groups, lowest, rows[0], box_format, pad)
+    for i in range(len(rows)):
+        # The branches below cannot be predicted. Fetching a row early keeps it out of their shadow.
+        row, box, group = ahead
+        ahead = _fetch(boxes, groups, lowest, rows[uint64(i + (i + 1 < len(rows)))], box_format, pad)
         first, free = lists[group, 0], lists[group, 1]
         # Newest first: a box's duplicates tend to score about as it does.
         for block in range((free + WIDTH - 1) // WIDTH - 1, first // WIDTH - 1, -1):
@@ -154,6 +158,13 @@ def _nms_by_list(
             if schedule is not None:
                 limit = schedule[min(count, len(schedule) - 1)]
     return as_indices(rows, count)
+
+
+@inline
+def _fetch(
+    boxes: np.ndarray, groups: np.ndarray, lowest: int, row: int, box_format: int, pad: float
+) -> tuple[int, Box, int]:
+    return row, read(boxes, row, box_format, pad), uint64(groups[row] - lowest if len(groups) else 0)
 
 
 @inline
@@ -208,9 +219,15 @@ def _nms_by_tree(
             limit = schedule[min(count, len(schedule) - 1)]
         if share < 1:
             box = box_at(tree.blocks, slot)
+            if rotated is not None:
+                put(tree.blocks, slot, _WORST, np.inf)
             start, end = search(tree, root_of(tree, slot), box, share, None)
             for i in range(start, end):
                 leaf = tree.queue[i]
+                if rotated is not None:  # exact overlap is dear, so first see whether any lane needs it
+                    near = shared_area(tree.blocks, leaf, box) > box[AREA] * share * 0.999
+                    if not bits(near & (load(tree.blocks, leaf, _WORST) <= limit)):
+                        continue
                 overlaps = overlap(tree.blocks, leaf, box, slot, measure, rotated)
                 store(tree.blocks, leaf, _WORST, maximum(overlaps, load(tree.blocks, leaf, _WORST)))
     return as_indices(rows, count)

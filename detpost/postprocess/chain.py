@@ -22,6 +22,7 @@ class Postprocessor:
         variants = [stage.variant(changes) for stage in self.stages for changes in stage.per_class.values()]
         self._lowest = min([recipe.score_threshold, *(each.score_threshold for each in recipe.per_class.values())])
         self.floor = min([self._lowest, *(each.floor for each in self.stages + variants if each.floor is not None)])
+        self._is_final = self.floor == self._lowest and bool(self.stages) and all(stage.ranks for stage in self.stages)
         self._plan: _Plan | None = None
 
     def __call__(self, candidates: Detections) -> Detections:
@@ -64,12 +65,14 @@ class Postprocessor:
                 if variants
                 else _apply(stage, detections, context)
             )
-        if plan.thresholds or audit(detections.boxes, detections.scores, self._lowest) & ~FLIPPED:
+        if plan.thresholds or (
+            not self._is_final and audit(detections.boxes, detections.scores, self._lowest) & ~FLIPPED
+        ):
             scores = detections.scores
             limits = _look_up(plan.thresholds, detections.class_ids, self.recipe.score_threshold)
             keep = np.flatnonzero((scores > limits.astype(scores.dtype)) & _finite(detections))
             detections = detections[keep[np.lexsort((detections.rows[keep], -scores[keep]))]]
-        if self.recipe.max_detections is not None:
+        if self.recipe.max_detections is not None and len(detections) > self.recipe.max_detections:
             detections = detections[: self.recipe.max_detections]
         return detections if plan.groups is None else detections.replace(group_ids=None), dropped
 

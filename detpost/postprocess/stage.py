@@ -44,6 +44,8 @@ class Stage(Schema):
 
     method: ClassVar[str]
     handles_rotated: ClassVar[bool] = False
+    ranks: ClassVar[bool] = False
+    """True for a stage whose result is finite, above the floor and best first. That saves a check."""
     suppresses: ClassVar[bool] = True
     """False for a stage that refines what another has kept. `tune` then tries it after one."""
 

@@ -9,7 +9,7 @@ from detpost.postprocess.stage import Context, Stage, param, register
 class NMS(Stage):
     """Keep the best box, remove those that overlap it, and repeat."""
 
-    handles_rotated = True
+    handles_rotated = ranks = True
 
     iou_threshold: float = param(0.5, "remove boxes that overlap by more than this", ge=0, le=1, search=(0.3, 0.8))
     overlap: Literal["iou", "ios", "diou"] = param("iou", "ios is over the smaller area; diou spares distant centres")

@@ -9,7 +9,7 @@ from detpost.postprocess.stage import Context, Stage, param, register
 class SoftNMS(Stage):
     """Keep the best box, lower the scores of those that overlap it, and repeat."""
 
-    handles_rotated = True
+    handles_rotated = ranks = True
 
     decay: Literal["gaussian", "linear"] = param("gaussian", "multiply by exp(-IoU^2 / sigma), or by 1 - IoU")
     sigma: float = param(0.5, "smaller is harsher", gt=0, search=(0.1, 1.0), when={"decay": "gaussian"})
