@@ -106,7 +106,7 @@ def start_up():
         ],
     ]
     if installed("ultralytics"):
-        script = f"from ultralytics import YOLO; YOLO({str(model)!r}).predict({str(PHOTOS[0])!r}, save=True, device='cpu', project={str(new_folder())!r})"
+        script = f"from ultralytics import YOLO; YOLO('{model}')('{PHOTOS[0]}', save=True, project='{new_folder()}')"
         theirs = best("-c", script, program=[sys.executable], YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false")
         rows[1][2] = f"**{warm / theirs:.2f}** of Ultralytics' {duration(theirs)}"
     table("Start-up (the whole process)", ["command", "time", ""], rows)

@@ -111,7 +111,7 @@ class Pipeline:
     ) -> list["Pipeline"]:
         """Pipelines that share one loaded model. A config that names no model takes the others'."""
         loaded = [load_config(config, model, overrides) for config in configs]
-        card = next((config.model for config, _ in loaded if config.model), {})
+        card: dict[str, Any] = next((config.model for config, _ in loaded if config.model), {})
         loaded = [
             each if each[0].model else load_config(config, card, overrides) for config, each in zip(configs, loaded)
         ]

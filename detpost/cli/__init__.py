@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         sys.exit(app(arguments, prog_name="detpost", standalone_mode=False) or 0)
     except typer.TyperException as error:
-        problem = f"{error.format_message().rstrip('.')}; see --help"  # type: ignore[attr-defined]
+        problem = f"{error.format_message().rstrip('.')}; see --help"
     except DetpostError as error:
         problem = str(error)
     except BrokenPipeError:

@@ -83,7 +83,9 @@ def run(
 
 
 def _summarise(summary: "Summary", seconds: float, noun: str, passed_over: int) -> None:
-    totals = f"{count(summary.records, noun)}, {count(summary.detections, 'detection')}, {count(summary.failures, 'failure')}"
+    totals = ", ".join(
+        map(count, (summary.records, summary.detections, summary.failures), (noun, "detection", "failure"))
+    )
     earlier = f"; {count(summary.resumed, 'input')} had been done before" if summary.resumed else ""
     say(f"{totals} in {seconds:.1f} s ({summary.timed / seconds:.1f} {noun}s/s){earlier}")
     if summary.timed:

@@ -39,7 +39,9 @@ def card_keys(model: Model, folder: Path) -> dict[str, Any]:
     """A `model` value as card keys, with its paths counted from `folder`."""
     if not isinstance(model, str | os.PathLike | Mapping | None):
         raise ConfigError("model: expected a catalogue name, a file, or a model card's keys")
-    keys = fold_keys(model) if isinstance(model, Mapping) else {} if model is None else {"file": os.fspath(model)}
+    keys: dict[str, Any] = (
+        fold_keys(model) if isinstance(model, Mapping) else {} if model is None else {"file": os.fspath(model)}
+    )
     for key, words in {"file": CATALOGUE, "names": ("coco", "coco91")}.items():
         if isinstance(value := keys.get(key), str | os.PathLike):
             word = next((word for word in words if fold(word) == fold(value)), None)

@@ -36,7 +36,7 @@ def diagnose(detector: Detector, image: np.ndarray) -> dict[str, Any]:
         verdict = f"every score is exactly {scores[0]:g}, so no threshold will help"
         if 1 < len(values) <= 256:
             verdict += (
-                f": the output is quantised in steps of {np.diff(values).min():.3g}, which suit boxes in pixels but round "
+                f": the output is quantised in steps of {np.diff(values).min():.3g}, which suit boxes but round "
                 "scores away; export it again in float, or leave the output layer out of the quantisation"
             )
     elif scores.max() > 1.01 or scores.min() < -0.01:
@@ -47,8 +47,8 @@ def diagnose(detector: Detector, image: np.ndarray) -> dict[str, Any]:
         )
     elif not passing:
         verdict = (
-            f"the best score, {scores.max():.3f}, is under the default score_threshold of {_THRESHOLD}: the image may hold "
-            "no known object, or the pre-processing (channel order, scale, mean) may not be the model's"
+            f"the best score, {scores.max():.3f}, is under the default score_threshold of {_THRESHOLD}: the image "
+            "may hold no known object, or the pre-processing (channel order, scale, mean) may not be the model's"
         )
     else:
         verdict = f"{passing} candidates pass the default score_threshold; nothing looks wrong"

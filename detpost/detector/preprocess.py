@@ -72,13 +72,16 @@ class Preprocess(Schema):
         return {"fit": min(gains), "stretch": max(gains), "shrink": min(*gains, 1)}[self.resize]
 
     def arrange(self, image: np.ndarray, tight: bool = False) -> tuple[np.ndarray, Placement]:
-        """Resize and pad a BGR image. With `tight`, pad only to the next `multiple`."""
+        """Resize and pad a BGR image. With `tight`, pad little more than the next `multiple` needs."""
         height, width = image.shape[:2]
         gain, to_int = self.gain(height, width), round if self.rounding == "nearest" else int
         inner = self.size if self.resize == "stretch" else (max(1, to_int(height * gain)), max(1, to_int(width * gain)))
         outer = self.size
-        if tight or self.resize in ("shrink", "shortest_edge"):
-            outer = tuple(math.ceil(side / self.multiple) * self.multiple for side in inner)  # type: ignore[assignment]
+        if self.resize in ("shrink", "shortest_edge"):
+            outer = self._padded(inner[0]), self._padded(inner[1])
+        elif tight:  # with less than half a stride of padding, YOLOX-nano loses 0.4 AP
+            margin = self.multiple // 2
+            outer = min(self._padded(inner[0] + margin), outer[0]), min(self._padded(inner[1] + margin), outer[1])
         if inner != (height, width):
             image = cv2.resize(image, inner[::-1], interpolation=_INTERPOLATIONS[self.interpolation])
         below, right = outer[0] - inner[0], outer[1] - inner[1]
@@ -90,6 +93,9 @@ class Preprocess(Schema):
             # The makers undo the resize by `gain`, ignoring the rounding. Follow them only to within a source pixel.
             scale = _near(gain, inner[1], width), _near(gain, inner[0], height)
         return image, Placement(scale, (left, top), outer)
+
+    def _padded(self, side: int) -> int:
+        return math.ceil(side / self.multiple) * self.multiple
 
     def normalise(self, image: np.ndarray) -> np.ndarray:
         """An arranged image as a float32 (1, channels, height, width) array."""

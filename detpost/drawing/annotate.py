@@ -2,6 +2,7 @@
 
 import colorsys
 import functools
+import itertools
 import math
 
 import cv2
@@ -106,17 +107,15 @@ def _places(
     covered, places = np.zeros((shape[0] // cell + 1, shape[1] // cell + 1), bool), []
     for (x1, y1, x2, y2), patch in zip(boxes, patches):
         height, width = patch.shape[:2]
+        tops = (y1 - height, y1, y2, y2 - height) if y2 - y1 > 3 * height else (y1 - height, y2)  # never hide it
         options = []
-        for x in (x1 - thickness // 2, x2 - width):
-            for y in (y1 - height, y1, y2, y2 - height) if y2 - y1 > 3 * height else (y1 - height, y2):
-                left, top = max(min(x, shape[1] - width), 0), max(min(y, shape[0] - height), 0)
-                spot = covered[top // cell : (top + height) // cell, left // cell : (left + width) // cell]
-                options.append((np.count_nonzero(spot), len(options), left, top, spot))
-                if not options[-1][0]:
-                    break
+        for x, y in itertools.product((x1 - thickness // 2, x2 - width), tops):
+            left, top = max(min(x, shape[1] - width), 0), max(min(y, shape[0] - height), 0)
+            spot = covered[top // cell : (top + height) // cell, left // cell : (left + width) // cell]
+            options.append((np.count_nonzero(spot), left, top, spot))
             if not options[-1][0]:
                 break
-        _, _, left, top, spot = min(options)
+        _, left, top, spot = min(options, key=lambda option: option[0])
         spot[...] = True
         places.append((left, top))
     return places

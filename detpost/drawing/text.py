@@ -2,7 +2,7 @@
 
 import functools
 import logging
-import os
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -11,7 +11,7 @@ import numpy as np
 from detpost.errors import ArgumentError
 
 Colour = tuple[int, int, int]
-Font = str | os.PathLike[str] | None
+Font = str | Path | None
 _FACE = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -56,7 +56,7 @@ def load_font(font: Font, size: int) -> Any:
     from PIL import ImageFont
 
     try:
-        return ImageFont.truetype(os.fspath(font or ""), size)
+        return ImageFont.truetype(str(font), size)
     except OSError:
         raise ArgumentError(f"{font}: not a font that can be read; give a .ttf, .otf or .ttc file") from None
 

@@ -1,7 +1,7 @@
 """What a search aims for, and the score thresholds that serve it. Precision and recall are at IoU 0.5."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Goal:
 
     def thresholds(self, matches: Matches, counts: np.ndarray, weights: np.ndarray, per_class: bool) -> Thresholds:
         """The best thresholds; for the goal AP, which needs none, the one with the best F1."""
-        own = (
+        own: Any = (
             np.flatnonzero(counts >= ENOUGH_LABELS)
             if per_class and self.name != "ap" and np.count_nonzero(counts) > 1
             else []

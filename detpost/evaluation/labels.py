@@ -104,7 +104,8 @@ def _read_coco(path: Path) -> Labels:
     entry: Any = "the top level"
     try:
         images, annotations, categories = (document[key] for key in ("images", "annotations", "categories"))
-        names, sheets, by_id = {}, {}, {}
+        names, by_id = {}, {}
+        sheets: dict[str, Sheet] = {}
         for entry in sorted(categories, key=lambda category: float(category["id"])):
             names[float(entry["id"])] = str(entry["name"])
         for entry in images:

@@ -73,7 +73,7 @@ def _table(rows: Rows) -> str:
 
 
 def _chart(title: str, x_name: str, y_name: str, series: list[Series], mark: tuple[float, float] | None = None) -> str:
-    spans = [(min(map(min, axis)), max(map(max, axis))) for axis in list(zip(*series))[1:]]  # type: ignore[arg-type]
+    spans = [(min(map(min, axis)), max(map(max, axis))) for axis in list(zip(*series))[1:]]
     (x0, x1), (y0, y1) = ((low, high) if high > low else (low - 0.5, high + 0.5) for low, high in spans)
 
     def at(x: float, y: float) -> tuple[float, float]:
@@ -148,4 +148,5 @@ def _pictures(dataset: Dataset, scores: Sequence[Score], font: str | None) -> It
         )
         source = "data:image/jpeg;base64," + base64.b64encode(encode(picture, ".jpg")).decode()
         name = _text(truth.images[i].name)
-        yield f'<figure><figcaption><b>{name}</b> {_text(tallies)}</figcaption><img src="{source}" alt="{name}"></figure>'
+        caption = f"<figcaption><b>{name}</b> {_text(tallies)}</figcaption>"
+        yield f'<figure>{caption}<img src="{source}" alt="{name}"></figure>'

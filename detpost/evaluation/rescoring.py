@@ -17,8 +17,8 @@ class Examples:
 
     def __init__(self, dataset: Dataset, pipeline: Pipeline) -> None:
         candidates, numbers = dataset.candidates(pipeline), np.flatnonzero(dataset.weights)
-        sample = np.concatenate([each.scores for each in candidates[:: len(candidates) // 200 + 1] if each] or [[]])
-        allowed = _CANDIDATES * len(candidates[:: len(candidates) // 200 + 1])
+        sampled = [each.scores for each in candidates if each][:: len(numbers) // 200 + 1]
+        sample, allowed = np.concatenate(sampled), _CANDIDATES * len(sampled)
         min_score = max(np.sort(sample)[-allowed] if len(sample) > allowed else 0, 10 * FLOOR)
         self._blank = blank = Rescore(min_score=min(round(float(min_score), 3), 0.5))
         postprocess, found, inputs = dataset.protocol(pipeline, cap=2 * dataset.cap), [], []

@@ -22,7 +22,8 @@ _FINALISTS, _POINTS, _MOST_VARIATIONS = 3, 5, 8
 def values(stage: Stage | type[Stage], key: str, points: int) -> list[float]:
     """Evenly spaced values in a key's declared range."""
     whole = (stage if isinstance(stage, type) else type(stage)).model_fields[key].annotation is int
-    spread = np.linspace(*stage.declared(key, "search"), points)
+    low, high = stage.declared(key, "search")
+    spread = np.linspace(low, high, points)
     return list(dict.fromkeys(round(value) if whole else float(f"{value:.3g}") for value in spread))
 
 

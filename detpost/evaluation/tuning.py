@@ -51,7 +51,8 @@ class Tuning:
             text = (
                 f"{self.goal} gains {100 * chosen.gain:.2f} over tuned plain NMS (95% interval {low:.2f} to {high:.2f})"
             )
-        text += f"; it is {over_untuned:+.2f} against the untuned config ({FOLDS}-fold cross-validation, {self.images} images)."
+        text += f"; it is {over_untuned:+.2f} against the untuned config"
+        text += f" ({FOLDS}-fold cross-validation, {self.images} images)."
         if self.goal.name == "recall":
             text += f" On held-out images the precision was {chosen.precision:.3f}."
         return text

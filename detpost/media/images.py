@@ -10,7 +10,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from detpost.errors import DetpostError, MediaError, require
 
@@ -107,7 +107,7 @@ def encode(image: np.ndarray, suffix: str) -> bytes:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open an image lazily. Whatever goes wrong with it becomes a MediaError that names no path."""
     too_large, kind = f"the image has more than the limit of {MAX_PIXELS:,} pixels", "file"
     try:

@@ -43,9 +43,9 @@ class Input(NamedTuple):
 class Sources:
     """Iterating walks the folders afresh, so memory does not grow with the number of files."""
 
-    def __init__(self, given: Sequence[str | os.PathLike[str]]) -> None:
+    def __init__(self, given: Sequence[str | Path]) -> None:
         self.paths: dict[str, None] = {}
-        for source in map(os.fspath, given):
+        for source in map(str, given):
             if os.path.exists(source):
                 self.paths[os.path.abspath(source)] = None
                 continue

@@ -4,7 +4,7 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from detpost.ops._jit import inline, kernel, routine
 
@@ -69,7 +69,7 @@ def admit(boxes: np.ndarray, scores: np.ndarray, box_format: int, pad: float, fl
             wanted = is_finite(boxes, scores, row)
             comfortable &= not wanted or is_comfortable(boxes, read(boxes, row, box_format, pad))
         count += uint64(wanted)
-    return rows[: np.int64(count)], comfortable
+    return rows[: int64(count)], comfortable
 
 
 @kernel

@@ -7,7 +7,7 @@ block below it. The tree never changes shape.
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from detpost.ops._blocks import AREA, STATE, X1, X2, Y1, Y2, clear, put, put_box, shared_area
 from detpost.ops._boxes import Box, read
@@ -83,7 +83,7 @@ def _fill(
             store(blocks, block, field, 0)
     leaf, spare, start = 0, tree.leaves, 0
     for group in range(len(tree.roots)):
-        end = np.int64(ends[group])
+        end = int64(ends[group])
         for i in range(start, end):
             slot = leaf * WIDTH + i - start
             tree.slots[order[i]] = slot
@@ -137,7 +137,7 @@ def _log2(value: float) -> int:
 @inline
 def _cell(position: float, log_size: int) -> int:
     """The cell's number, wrapped to 28 bits, with a zero after each bit."""
-    cell = np.int64(position * np.int64((1022 - log_size & 0x7FF) << 52).view(np.float64) + 2) & 0xFFF_FFFF
+    cell = int64(position * np.int64((1022 - log_size & 0x7FF) << 52).view(np.float64) + 2) & 0xFFF_FFFF
     cell = (cell | cell << 16) & 0x0000_FFFF_0000_FFFF
     cell = (cell | cell << 8) & 0x00FF_00FF_00FF_00FF
     cell = (cell | cell << 4) & 0x0F0F_0F0F_0F0F_0F0F
@@ -171,7 +171,7 @@ def search(tree: Tree, root: int, box: Box, share: float, alive: int | None) -> 
         for lane in range(WIDTH):
             queue[end] = child + lane
             end += uint64(found >> lane & 1)
-    return np.int64(start), np.int64(end)
+    return int64(start), int64(end)
 
 
 @inline
@@ -181,4 +181,4 @@ def root_for(tree: Tree, group: int) -> int:
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if tree.roots[middle, 0] < uint64(group) else (low, middle)
-    return np.int64(tree.roots[low, 1]) if low < len(tree.roots) and tree.roots[low, 0] == uint64(group) else -1
+    return int64(tree.roots[low, 1]) if low < len(tree.roots) and tree.roots[low, 0] == uint64(group) else -1

@@ -1,6 +1,7 @@
 """CP-Cluster (Shen et al., 2022): boxes exchange confidence instead of removing each other."""
 
 import numpy as np
+from numba import int64
 
 from detpost.ops._blocks import STATE, box_at, put
 from detpost.ops._boxes import XYXY, Box, admit, is_same, lowest_score, read
@@ -56,7 +57,7 @@ def _round(
     second: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows, _ = admit(boxes, scores, XYXY, pad, floor)
-    tree = build(boxes, rows, groups, XYXY, pad, np.int64(1))
+    tree = build(boxes, rows, groups, XYXY, pad, int64(1))
     order = best_first(scores, rows.copy())
     moved, final = boxes.copy(), np.full_like(scores, np.nan)
     friendly = 0  # ranks below this may be friends
@@ -80,7 +81,7 @@ def _round(
         final[row] = score * (1 - enemy_iou)
         if not enemy_iou:
             unopposed[root] = slot
-    return moved, final, ranked(final, rows, floor, np.int64(NO_CAP * second))[0]
+    return moved, final, ranked(final, rows, floor, int64(NO_CAP * second))[0]
 
 
 @inline
@@ -99,4 +100,4 @@ def _listen(
         enemy_ious = where(is_enemy, maximum(ious, enemy_ious) if second else ious, enemy_ious)
         enemies = enemies if second else where(is_enemy, ranks, enemies)
     enemy_iou = largest(where(enemies == smallest(enemies), enemy_ious, 0))
-    return total(count), np.int64(smallest(friends)) if bits(count > 0) else 0, enemy_iou
+    return total(count), int64(smallest(friends)) if bits(count > 0) else 0, enemy_iou

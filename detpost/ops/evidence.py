@@ -1,6 +1,7 @@
 """What the candidates around a detection say about it: the inputs of rescoring."""
 
 import numpy as np
+from numba import int64
 
 from detpost.ops._blocks import AREA, STATE, put, shared_area
 from detpost.ops._boxes import XYXY, Box, admit, is_same, read
@@ -70,8 +71,8 @@ def _evidence(
     pad: float,
 ) -> np.ndarray:
     rows, _ = admit(boxes, scores, XYXY, pad, floor)
-    by_group = build(boxes, rows, groups, XYXY, pad, np.int64(1))
-    together = build(boxes, rows, groups[:0], XYXY, pad, np.int64(2))
+    by_group = build(boxes, rows, groups, XYXY, pad, int64(1))
+    together = build(boxes, rows, groups[:0], XYXY, pad, int64(2))
     best, summed, everything = np.zeros(len(by_group.blocks)), np.zeros(len(by_group.blocks)), 0.0  # by root
     for row in rows:
         root = root_of(by_group, by_group.slots[row])

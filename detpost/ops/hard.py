@@ -1,7 +1,7 @@
 """Greedy non-maximum suppression."""
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 from numpy.typing import ArrayLike
 
 from detpost.errors import ArgumentError
@@ -77,7 +77,7 @@ def suppress(
     pad, rotated = 1.0 if inclusive else 0.0, None
     if box_format == ROTATED:
         boxes, scores, groups, floor, rotated = rotated_columns(boxes, scores, class_ids, floor, inclusive)
-        box_format = XYXY
+        box_format = int(XYXY)
     else:
         boxes, scores, groups, floor = columns(boxes, scores, class_ids, floor)
         keep = _nms_by_list(boxes, scores, groups, floor, box_format, pad, measure, threshold, most, schedule)
@@ -201,7 +201,7 @@ def _nms_by_tree(
     rows, comfortable = admit(boxes, scores, box_format, pad, floor)
     if not comfortable:
         return None
-    tree = build(boxes, rows, groups, box_format, pad, np.int64(1 if rotated is None else 1 + TURN_FIELDS))
+    tree = build(boxes, rows, groups, box_format, pad, int64(1 if rotated is None else 1 + TURN_FIELDS))
     if rotated is not None:
         turn(tree, rows, rotated)
     share = least_share(measure, threshold if schedule is None else schedule[-1])

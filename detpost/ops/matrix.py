@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba import int64
 
 from detpost.ops._blocks import STATE, box_at, get
 from detpost.ops._boxes import XYXY, admit, lowest_score
@@ -34,7 +35,7 @@ def _matrix_nms(
     boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, floor: float, pad: float, sigma: float
 ) -> tuple[np.ndarray, np.ndarray]:
     rows, _ = admit(boxes, scores, XYXY, pad, floor)
-    tree = build(boxes, rows, groups, XYXY, pad, np.int64(2))
+    tree = build(boxes, rows, groups, XYXY, pad, int64(2))
     blocks, final = tree.blocks, np.empty_like(scores)
     for row in best_first(scores, rows.copy()):
         slot = tree.slots[row]
@@ -49,4 +50,4 @@ def _matrix_nms(
                 penalties = ious * ious - worst * worst if sigma else (ious - worst) / (1 - worst)
                 store(blocks, leaf, _WORST, maximum(ious, load(blocks, leaf, _WORST)))
                 store(blocks, leaf, _PENALTY, maximum(penalties, load(blocks, leaf, _PENALTY)))
-    return ranked(final, rows, floor, np.int64(NO_CAP))
+    return ranked(final, rows, floor, int64(NO_CAP))

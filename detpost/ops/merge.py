@@ -1,6 +1,7 @@
 """Greedy non-maximum merging, as used to join the tiles of a sliced image."""
 
 import numpy as np
+from numba import int64
 
 from detpost.ops._blocks import STATE, box_at, get
 from detpost.ops._boxes import XYXY, admit, write
@@ -45,12 +46,12 @@ def _merge(
     member_floor: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     rows, _ = admit(boxes, scores, XYXY, pad, -np.inf)
-    tree = build(boxes, rows, groups, XYXY, pad, np.int64(1))
+    tree = build(boxes, rows, groups, XYXY, pad, int64(1))
     rows = best_first(scores, rows)
     blocks, merged, count = tree.blocks, np.empty_like(boxes), 0
     for row in rows:
         slot = tree.slots[row]
-        box, owner = box_at(blocks, slot), np.int64(get(blocks, slot, _OWNER)) - 1
+        box, owner = box_at(blocks, slot), int64(get(blocks, slot, _OWNER)) - 1
         if owner < 0:
             rows[count] = row
             write(merged, count, box, 0.0)

@@ -1,6 +1,7 @@
 """Soft-NMS (Bodla et al., 2017)."""
 
 import numpy as np
+from numba import int64
 from numpy.typing import ArrayLike
 
 from detpost.errors import ArgumentError
@@ -81,7 +82,7 @@ def _soft_nms(
     rows, comfortable = admit(boxes, scores, box_format, pad, floor)
     if not comfortable or lowest_score(boxes, scores) < 0:
         return None
-    tree = build(boxes, rows, groups, box_format, pad, np.int64(2 if rotated is None else 2 + TURN_FIELDS))
+    tree = build(boxes, rows, groups, box_format, pad, int64(2 if rotated is None else 2 + TURN_FIELDS))
     if rotated is not None:
         turn(tree, rows, rotated)
     blocks, final = tree.blocks, np.empty(len(scores), scores.dtype)
@@ -99,8 +100,8 @@ def _soft_nms(
             score, best = _best(tree, root)
             if score == 0:
                 break
-            final[np.int64(best)] = score
-            slot = tree.slots[np.int64(best)]
+            final[int64(best)] = score
+            slot = tree.slots[int64(best)]
             box = box_at(blocks, slot)
             start, end = search(tree, root, box, threshold, _SCORE)
             for i in range(start, end):
@@ -114,7 +115,7 @@ def _soft_nms(
                 _promote(tree, tree.queue[i])
             if start == end:  # a box with no area finds no leaf, not even its own
                 put(blocks, slot, _SCORE, 0)
-                block = np.int64(slot // WIDTH)
+                block = int64(slot // WIDTH)
                 while block != root:
                     block = _promote(tree, block)
     return ranked(final, rows, floor, most)

@@ -1,6 +1,7 @@
 """Joining the candidates of overlapping tiles, knowing where each tile ends."""
 
 import numpy as np
+from numba import int64
 
 from detpost.ops._blocks import STATE, box_at, get, put, shared_area
 from detpost.ops._boxes import XYXY, Box, admit, read
@@ -50,7 +51,7 @@ def _mend(
     credible: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     rows, _ = admit(boxes, scores, XYXY, 0.0, -np.inf)
-    tree = build(boxes, rows, groups, XYXY, 0.0, np.int64(3))
+    tree = build(boxes, rows, groups, XYXY, 0.0, int64(3))
     blocks, cuts = tree.blocks, np.zeros(len(boxes), np.uint8)  # bit k: side k is cut
     for row in rows:
         slot = tree.slots[row]
@@ -74,7 +75,7 @@ def _mend(
             for lane in range(WIDTH if near else 0):
                 if not near >> lane & 1:
                     continue
-                other = np.int64(blocks[leaf, _ROW, lane])
+                other = int64(blocks[leaf, _ROW, lane])
                 if not _agree(box, read(boxes, other, XYXY, 0.0), windows, tiles[row], tiles[other]):
                     continue
                 if not cuts[other] and _better(scores, other, whole):
@@ -131,7 +132,7 @@ def _unique(
     boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, tiles: np.ndarray, rotated: np.ndarray | None
 ) -> np.ndarray:
     rows, _ = admit(boxes, scores, XYXY, 0.0, -np.inf)
-    tree = build(boxes, rows, groups, XYXY, 0.0, np.int64(2 if rotated is None else 2 + TURN_FIELDS))
+    tree = build(boxes, rows, groups, XYXY, 0.0, int64(2 if rotated is None else 2 + TURN_FIELDS))
     blocks, keep = tree.blocks, np.ones(len(boxes), np.bool_)
     if rotated is not None:
         turn(tree, rows, rotated)

@@ -1,6 +1,7 @@
 """Box voting (Gidaris and Komodakis, 2015)."""
 
 import numpy as np
+from numba import int64
 
 from detpost.ops._blocks import STATE, X1, X2, Y1, Y2, put
 from detpost.ops._boxes import XYXY, admit, is_same, read
@@ -48,7 +49,7 @@ def _vote(
     sigma: float,
 ) -> None:
     rows, _ = admit(boxes, scores, XYXY, pad, floor)
-    tree = build(boxes, rows, groups, XYXY, pad, np.int64(1))
+    tree = build(boxes, rows, groups, XYXY, pad, int64(1))
     blocks, rate = tree.blocks, -1 / max(sigma, 1e-30)
     for row in rows:
         put(blocks, tree.slots[row], _SCORE, scores[row])

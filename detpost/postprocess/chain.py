@@ -85,7 +85,7 @@ class _Plan:
             return {i: value for name, value in values.items() for i in class_ids(name, names, f"{where}: {key}")}
 
         self.names, self._agnostic = names, recipe.agnostic
-        self.wanted = recipe.classes and list(by_id("classes", dict.fromkeys(recipe.classes)))
+        self.wanted = list(by_id("classes", dict.fromkeys(recipe.classes))) if recipe.classes else None
         self.thresholds = {i: each.score_threshold for i, each in by_id("per_class", recipe.per_class).items()}
         self.groups: dict[int, int] | None = {} if recipe.class_groups else None
         for group in [] if recipe.agnostic else recipe.class_groups:

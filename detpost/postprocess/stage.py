@@ -35,8 +35,8 @@ def param(
         when: the values that other keys must have for this one to mean anything.
         limits: `ge`, `gt`, `le` or `lt`.
     """
-    extra = {key: value for key, value in {"search": search, "when": when}.items() if value}
-    return pydantic.Field(default, description=help, json_schema_extra=extra, **limits)  # type: ignore[call-overload]
+    extra: dict[str, Any] = {key: value for key, value in {"search": search, "when": when}.items() if value}
+    return pydantic.Field(default, description=help, json_schema_extra=extra, **limits)
 
 
 class Stage(Schema):

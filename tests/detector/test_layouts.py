@@ -56,17 +56,47 @@ RECOGNISED = {
     "one-class yolox": ("yolox", {"out": table(84, {CELL: [0.5, 0.5, np.log(4), np.log(2), 0.9, 1]})}, {}, 0),
     "yolov6": ("yolov5", {"out": yolov6()}, {}, 1),
     "end to end": ("ultralytics_end2end", {"out": table(300, {0: [*XYXY, 0.9, 7]})}, {}, 7),
-    "nms=True": ("ultralytics_end2end", {"out": table(300, {0: [*XYXY, 0.9, 1]})}, ULTRALYTICS | {"args": {"nms": True}}, 1),
-    "rt-detr": ("ultralytics_rtdetr", {"out": table(300, {0: [*RELATIVE, 0.9, 1]})}, ULTRALYTICS | {"head": "RTDETRDecoder"}, 1),
+    "nms=True": (
+        "ultralytics_end2end",
+        {"out": table(300, {0: [*XYXY, 0.9, 1]})},
+        ULTRALYTICS | {"args": {"nms": True}},
+        1,
+    ),
+    "rt-detr": (
+        "ultralytics_rtdetr",
+        {"out": table(300, {0: [*RELATIVE, 0.9, 1]})},
+        ULTRALYTICS | {"head": "RTDETRDecoder"},
+        1,
+    ),
     "bare rt-detr": ("ultralytics_rtdetr", {"out": table(300, {0: [*RELATIVE, 0.9, 1]})}, {}, 1),
     "old rt-detr": ("ultralytics_rtdetr", {"out": table(300, {0: [*RELATIVE, 0.1, 0.9]})}, ULTRALYTICS, 1),
-    "pose": ("ultralytics_pose", {"out": first(table(84, {5: [*CXCYWH, 0.9, *POINTS]}))}, {"task": "pose", "kpt_shape": [2, 3]}, 0),
+    "pose": (
+        "ultralytics_pose",
+        {"out": first(table(84, {5: [*CXCYWH, 0.9, *POINTS]}))},
+        {"task": "pose", "kpt_shape": [2, 3]},
+        0,
+    ),
     "bare pose": ("ultralytics_pose", {"out": first(table(84, {5: [*CXCYWH, 0.9, *POINTS]}))}, {}, 0),
-    "pose, nms=True": ("ultralytics_end2end", {"out": table(300, {0: [*XYXY, 0.9, 0, *POINTS]})}, {"task": "pose", "kpt_shape": [2, 3], "args": {"nms": True}}, 0),
+    "pose, nms=True": (
+        "ultralytics_end2end",
+        {"out": table(300, {0: [*XYXY, 0.9, 0, *POINTS]})},
+        {"task": "pose", "kpt_shape": [2, 3], "args": {"nms": True}},
+        0,
+    ),
     "obb": ("ultralytics_obb", {"out": first(table(84, {5: [28, 20, 16, 32, 0, 0.9, np.pi / 2]}))}, {"task": "obb"}, 1),
-    "obb, end to end": ("ultralytics_end2end", {"out": table(300, {0: [28, 20, 16, 32, 0.9, 1, np.pi / 2]})}, {"task": "obb", "end2end": True}, 1),
-    "detr": ("detr", {"logits": table(9, {3: [-40, LOGIT, 0]}, [-5, -5, 5]), "pred_boxes": table(9, {3: RELATIVE})}, {}, 1),
-}  # fmt: skip
+    "obb, end to end": (
+        "ultralytics_end2end",
+        {"out": table(300, {0: [28, 20, 16, 32, 0.9, 1, np.pi / 2]})},
+        {"task": "obb", "end2end": True},
+        1,
+    ),
+    "detr": (
+        "detr",
+        {"logits": table(9, {3: [-40, LOGIT, 0]}, [-5, -5, 5]), "pred_boxes": table(9, {3: RELATIVE})},
+        {},
+        1,
+    ),
+}
 BATCHED = {
     "det_boxes": table(5, {0: XYXY, 1: XYXY}),
     "det_scores": [[0.9, 0.8, 0, 0, 0]],
@@ -128,9 +158,18 @@ def test_example_cards(path, name):
 @pytest.mark.parametrize(
     ("outputs", "message"),
     [
-        ({"out": table(84, {5: [*CXCYWH, 0.5, 0.9]})}, "fit several layouts: ultralytics, yolox_decoded; settle it with --layout"),
-        ({"out": first(table(84, {5: [*CXCYWH, 0.9, 0.7]}, [9, 9, 9, 9, 0, 0.7]))}, "several layouts: ultralytics, ultralytics_obb"),
-        ({"out": first(table(84, {5: [*RELATIVE, 0, 0.9]}))}, "unknown layout.*but not the names or values, fit ultralytics"),
+        (
+            {"out": table(84, {5: [*CXCYWH, 0.5, 0.9]})},
+            "fit several layouts: ultralytics, yolox_decoded; settle it with --layout",
+        ),
+        (
+            {"out": first(table(84, {5: [*CXCYWH, 0.9, 0.7]}, [9, 9, 9, 9, 0, 0.7]))},
+            "several layouts: ultralytics, ultralytics_obb",
+        ),
+        (
+            {"out": first(table(84, {5: [*RELATIVE, 0, 0.9]}))},
+            "unknown layout.*but not the names or values, fit ultralytics",
+        ),
         ({"logits": table(9, {3: [-4, 2]}, -5), "pred_boxes": table(9, {3: RELATIVE})}, "fit detr, detr_sigmoid"),
         ({"out": np.ones((1, 1000))}, r"unknown layout, with the outputs out \[1,1000\]"),
         (CARDED["nanodet_plus"][0], "unknown layout.*nanodet_plus"),
@@ -138,7 +177,7 @@ def test_example_cards(path, name):
         (CARDED["rf_detr"][0], "unknown layout.*rf_detr"),
         (CARDED["scrfd"][0], "unknown layout.*scrfd"),
     ],
-)  # fmt: skip
+)
 def test_it_never_guesses(path, outputs, message):
     with pytest.raises(DetpostError, match=message):
         Pipeline.from_config(None, save(path, outputs))

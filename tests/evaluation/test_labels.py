@@ -61,7 +61,7 @@ def load(tmp_path, monkeypatch):
         ({"labels/a.txt": "1;0,3;0,3;0,4;0,4"}, None),
         ({"labels/a.txt": "1 0.1 0.1 0.5 0.2 0.3 0.5"}, None),
         ({"labels/a.txt": f"0 {LINE}", "labels/classes.txt": "hot dog\ncat"}, None),
-        ({"labels/val/a.txt": f"0 {LINE}", "labels/train/a.txt": f"1 {LINE}", "data.yaml": "names: [hot dog, cat]"}, "labels"),
+        ({"labels/val/a.txt": f"0 {LINE}", "labels/train/a.txt": "", "data.yaml": "names: [hot dog]"}, "labels"),
         ({"labels/val/a.txt": f"0 {LINE} 0.9 0.9 2", "my.yaml": "names: {0: hot dog}\nkpt_shape: [1, 3]"}, "my.yaml"),
         ({"cvat/obj_train_data/a.txt": f"0 {LINE}", "cvat/obj.names": "hot dog", "cvat/train.txt": "data/a.jpg"}, None),
         ({"voc/a.xml": VOC}, None),

@@ -19,7 +19,9 @@ RUN = "run", "--model", "circles"
 # Loaded by each worker: one file takes the whole process down, and one folder is out of sight.
 PRELOAD = """
 import os, pathlib
-pathlib.Path.open = lambda path, *a, _open=pathlib.Path.open, **k: os._exit(1) if path.name == "poison.png" else _open(path, *a, **k)
+def poisoned(path, *arguments, _open=pathlib.Path.open, **options):
+    return os._exit(1) if path.name == "poison.png" else _open(path, *arguments, **options)
+pathlib.Path.open = poisoned
 os.path.lexists = lambda path, _lexists=os.path.lexists: "unshared" not in str(path) and _lexists(path)
 """
 
