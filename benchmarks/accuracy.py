@@ -202,6 +202,10 @@ def sliced():
         )
         return found[(found.boxes[:, 2:] > found.boxes[:, :2]).all(1)]
 
+    def own_after_nms(tiles, postprocess):
+        found = per_tile([each.replace(tiles=np.full(len(each), i)) for i, each in enumerate(tiles)], postprocess)
+        return lambda: postprocess(slicing.join(found, parts, False)), lambda found: found
+
     def by_supervision(tiles, postprocess):
         found = per_tile(tiles[:-1], postprocess)  # its slicer has no whole-image pass
         merged = supervision.Detections(found.boxes, confidence=found.scores, class_id=found.class_ids)
@@ -225,7 +229,8 @@ def sliced():
         lambda tiles, postprocess: (partial(postprocess, tiles[-1]), lambda found: found),
     )
     mergers = [
-        ("detpost", own),
+        ("detpost, given the peers' input", own_after_nms),
+        ("detpost as it runs, from raw candidates", own),
         ("supervision's slicer (NMS)", by_supervision),
         *[("SAHI's default (greedy merge)", by_sahi)] * installed("sahi"),
         unsliced,
@@ -242,7 +247,9 @@ def sliced():
             ratio = elapsed / own_times.setdefault(floor, elapsed)
             cells += [
                 f"{ap(dataset, dataset.match(np.arange(len(found)), found).matches):.2f}",
-                "" if merger is unsliced[1] else duration(elapsed) + f", **{ratio:.1f}x** ours" * (merger is not own),
+                ""
+                if merger is unsliced[1]
+                else duration(elapsed) + f", **{ratio:.1f}x** the first row's" * (merger not in (own, own_after_nms)),
             ]
         rows.append([title, *cells])
     table(

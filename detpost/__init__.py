@@ -39,6 +39,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("dnn", "ops"):
+        return importlib.import_module(f"detpost.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'detpost' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"detpost.{_HOMES[name]}"), name)

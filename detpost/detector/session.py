@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import threading
 from pathlib import Path
 from typing import Any
@@ -112,6 +113,8 @@ class Session:
 
 def _dtype(value: Any) -> np.dtype:
     name = value.type.removeprefix("tensor(").removesuffix(")")
+    if name not in _DTYPES and not re.fullmatch(r"u?int(8|16|32|64)|bool", name):
+        raise ModelError(f"the model's input {value.name!r} is a {value.type}, which detpost cannot fill")
     return np.dtype(_DTYPES.get(name, name))
 
 

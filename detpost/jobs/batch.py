@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from detpost.documents import dump_yaml
+from detpost.documents import dump_yaml, parse_yaml, read_yaml
 from detpost.errors import MediaError, ModelError
 from detpost.jobs.formats import FORMATS
 from detpost.jobs.output import Output
@@ -50,6 +50,7 @@ class Batch:
             Output(out, settings | {"the source folder": sources.root}, resume, overwrite),
             Summary(),
         )
+        self._resume = resume
         self.output.refuse_inside(sources.paths)
         if sources.videos:
             load_av()
@@ -63,11 +64,17 @@ class Batch:
     ) -> Summary:
         """`report` hears of each record. `mapper` replaces the local threads, for images."""
         output, self._report = self.output, report
+        if self._resume:  # what the earlier run exported is made anew, and not just removed
+            formats = [
+                name for name, (_, file) in FORMATS.items() if name in formats or (output.folder / file).exists()
+            ]
         with output.open(item.name for item in self._sources):
             inputs, records, detections, failures = output.finished
             self.summary = Summary(inputs, records, detections, failures, resumed=inputs)
-            if not (output.folder / "config.yaml").exists():
-                output.write("config.yaml", dump_yaml(self._config).encode())
+            saved, text = output.folder / "config.yaml", dump_yaml(self._config)
+            # One that the user has edited and is now running with may stay.
+            if not (saved.exists() and (inputs or read_yaml(saved) == parse_yaml(text, "config"))):
+                output.write("config.yaml", text.encode())
             remaining = itertools.islice(self._sources, inputs, None)
             for is_video, items in itertools.groupby(remaining, lambda item: item.is_video):
                 if is_video:
@@ -79,7 +86,7 @@ class Batch:
                     self._add(item, outcome)
                     self._finish(item)
             for name in formats:
-                FORMATS[name](output, self._work.pipeline.names)
+                FORMATS[name][0](output, self._work.pipeline.names)
         return self.summary
 
     def _add(self, item: Input, outcome: Outcome) -> None:

@@ -1,10 +1,12 @@
 """The same work on dask.distributed. Workers read the images; the client stays the one writer."""
 
 import collections
+import ctypes
 import functools
 import itertools
 import json
 import os
+import platform
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
@@ -23,6 +25,7 @@ CHUNK = 16  # images a task: enough to hide the scheduler's cost
 TASKS_PER_THREAD = 3
 WAIT = 30  # seconds, for the scheduler and for a first worker
 WAIT_FOR_RESTART = 300
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt
 _loading = threading.Lock()
 
 
@@ -98,6 +101,11 @@ class Cluster:
 def _load(job: str) -> Work:
     settings, provider, draw, font = json.loads(job)
     cv2.setNumThreads(1)
+    if platform.libc_ver()[0] == "glibc":
+        # Dask has the allocator hand every image back to the system at once, which costs a fifth of the
+        # speed. These are the largest thresholds that glibc would reach by itself.
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 64 << 20)
     if font:
         load_font(font, 12)
     return Work(Pipeline.from_config(settings, provider=provider, threads=1), draw, font)

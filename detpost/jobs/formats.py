@@ -117,4 +117,9 @@ def write_csv(output: Output, names: Sequence[str]) -> None:
             table.writerows(head + row for row in rows or [[None] * 7 + [as_text(record.get("error", ""))]])
 
 
-FORMATS: dict[str, Callable[[Output, Sequence[str]], None]] = {"coco": write_coco, "yolo": write_yolo, "csv": write_csv}
+# Each format's writer, and what it leaves in the output folder.
+FORMATS: dict[str, tuple[Callable[[Output, Sequence[str]], None], str]] = {
+    "coco": (write_coco, "coco.json"),
+    "yolo": (write_yolo, "labels"),
+    "csv": (write_csv, "detections.csv"),
+}

@@ -57,7 +57,7 @@ class Sources:
         self._folders = {path: os.path.realpath(path) for path in self.paths if os.path.isdir(path)}
         parents = [path if path in self._folders else os.path.dirname(path) for path in self.paths]
         self.root = os.path.commonpath(parents) if parents else ""
-        self.videos = [path for path in self.paths if path not in self._folders and _is_video(path)]
+        self.videos = {path for path in self.paths if path not in self._folders and _is_video(path)}
         self.passed_over = 0
         self.count = sum(1 for _ in self)
         if not self.count:
@@ -68,21 +68,21 @@ class Sources:
         self.passed_over, skip = 0, len(os.path.join(self.root, ""))
         followed = set(self._folders.values())
         for source in self.paths:
-            for path in self._walk(source, followed) if source in self._folders else [source]:
-                yield Input(path, path[skip:].replace(os.sep, "/"), path == source and _is_video(path))
+            for path in [source] if source in self.videos else self._walk(source, followed):
+                yield Input(path, path[skip:].replace(os.sep, "/"), path in self.videos)
 
-    def _walk(self, folder: str, followed: set[str]) -> Iterator[str]:
-        pending = [folder]
+    def _walk(self, source: str, followed: set[str]) -> Iterator[str]:
+        pending = [source]
         while pending:
             path = pending.pop()
-            if path != folder and path in self.paths:  # it has its own turn
+            if path != source and path in self.paths:  # it has its own turn
                 continue
             if not os.path.isdir(path):
                 if (os.path.isfile(path) or not os.path.exists(path)) and is_image(path):
                     yield path
                 else:
                     self.passed_over += 1
-            elif path == folder or not (os.path.isdir(os.path.join(path, RUN_MARK)) or _leads_back(path, followed)):
+            elif path == source or not (os.path.isdir(os.path.join(path, RUN_MARK)) or _leads_back(path, followed)):
                 try:
                     names = sorted(os.listdir(path), reverse=True)
                 except OSError:

@@ -109,10 +109,15 @@ class VideoWriter:
 
     def close(self) -> None:
         with contextlib.closing(self._container):
-            if self._last is not None:
+            if self._stream.codec_context.is_open:
                 self._encode(None)
 
     def _encode(self, picture: Any) -> None:
-        for packet in self._stream.encode(picture):
+        try:
+            packets = self._stream.encode(picture)
+        except self._av.FFmpegError as error:
+            size = f"{self._stream.width}x{self._stream.height}"
+            raise MediaError(f"{size} frames cannot be encoded as H.264 ({error.strerror}); try --no-draw") from None
+        for packet in packets:
             packet.duration = self._durations.pop(packet.pts, packet.duration)
             self._container.mux(packet)

@@ -131,7 +131,7 @@ def _place_on_curve(boxes: np.ndarray, rows: np.ndarray, box_format: int, pad: f
 
 @inline
 def _log2(value: float) -> int:
-    return (np.float64(value).view(np.int64) >> 52) - 1023
+    return int64(np.float64(value).view(np.int64) >> 52) - 1023
 
 
 @inline

@@ -2,18 +2,19 @@
 
 import numpy as np
 from numba import int64
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from detpost.ops._blocks import STATE, box_at, get, put, shared_area
-from detpost.ops._boxes import XYXY, Box, admit, read
+from detpost.ops._blocks import STATE, box_at, get, put
+from detpost.ops._boxes import XYXY, Box, admit
 from detpost.ops._checks import columns
 from detpost.ops._jit import inline, kernel
-from detpost.ops._lanes import WIDTH, bits, load, store, where
+from detpost.ops._lanes import bits, load, maximum, minimum, store, where
 from detpost.ops._overlap import IOU, TURN_FIELDS, overlap, turn
 from detpost.ops._sort import best_first
 from detpost.ops._tree import build, root_of, search
 
 _ROW = _REMOVED = STATE
-_TILE, _SCORE = STATE + 1, STATE + 2
+_TILE, _SCORE, _CUTS, _WINDOW = range(STATE + 1, STATE + 5)
 SAME = 0.5  # the IoU above which two tiles' boxes are one object
 
 
@@ -51,43 +52,43 @@ def _mend(
     credible: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     rows, _ = admit(boxes, scores, XYXY, 0.0, -np.inf)
-    tree = build(boxes, rows, groups, XYXY, 0.0, int64(3))
+    tree = build(boxes, rows, groups, XYXY, 0.0, int64(8))
     blocks, cuts = tree.blocks, np.zeros(len(boxes), np.uint8)  # bit k: side k is cut
     for row in rows:
         slot = tree.slots[row]
+        for side in range(4):
+            cuts[row] |= ((boxes[row, side] - windows[tiles[row], side]) * _outward(side) > -margin) << side
+            put(blocks, slot, _WINDOW + side, windows[tiles[row], side])
         put(blocks, slot, _ROW, row)
         put(blocks, slot, _TILE, tiles[row])
         put(blocks, slot, _SCORE, scores[row])
-        for side in range(4):
-            cuts[row] |= (_outward(side, boxes[row, side] - windows[tiles[row], side]) > -margin) << side
+        put(blocks, slot, _CUTS, cuts[row])
     mended, final = boxes.copy(), scores.copy()
     sequels = np.full((len(boxes), 4), -1, np.int32)  # on each side: the best fragment that continues this one
     for row in rows:
         if not cuts[row]:
             continue
-        slot, whole = tree.slots[row], -1
-        box, least = box_at(blocks, slot), min(scores[row], scores.dtype.type(credible))
+        slot, least = tree.slots[row], min(scores[row], scores.dtype.type(credible))
+        box, peers, whole = box_at(blocks, slot), 0, -1
         start, end = search(tree, root_of(tree, slot), box, 0.0, None)
         for i in range(start, end):
             leaf = tree.queue[i]
-            near = bits((shared_area(blocks, leaf, box) > 0) & (load(blocks, leaf, _SCORE) >= least))
-            near &= ~bits(load(blocks, leaf, _TILE) == tiles[row])
-            for lane in range(WIDTH if near else 0):
-                if not near >> lane & 1:
-                    continue
-                other = int64(blocks[leaf, _ROW, lane])
-                if not _agree(box, read(boxes, other, XYXY, 0.0), windows, tiles[row], tiles[other]):
-                    continue
-                if not cuts[other] and _better(scores, other, whole):
-                    whole = other
-                for side in range(4):
-                    beyond = _outward(side, boxes[other, side] - boxes[row, side]) > 0
-                    if cuts[row] >> side & 1 and beyond and _better(scores, other, sequels[row, side]):
-                        sequels[row, side] = other
+            same = _same_object(blocks, leaf, box, slot, least)
+            if same:
+                tree.queue[peers] = leaf
+                peers += 1
+                whole = _best(blocks, leaf, same & bits(load(blocks, leaf, _CUTS) == 0), scores, whole)
         if whole >= 0:
             final[row], final[whole] = -1, max(final[whole], scores[row])
+        for i in range(peers):
+            leaf = tree.queue[i]
+            same = _same_object(blocks, leaf, box, slot, least)
+            for side in range(4):
+                if cuts[row] >> side & 1:
+                    beyond = bits((load(blocks, leaf, side) - get(blocks, slot, side)) * _outward(side) > 0)
+                    sequels[row, side] = _best(blocks, leaf, same & beyond, scores, sequels[row, side])
     for row in rows:
-        for side in range(4):
+        for side in range(4 if cuts[row] else 0):
             last = row
             while sequels[last, side] >= 0 and scores[sequels[last, side]] >= min(scores[row], credible):
                 last = sequels[last, side]
@@ -96,25 +97,36 @@ def _mend(
 
 
 @inline
-def _outward(side: int, difference: float) -> float:
-    return difference if side >= 2 else -difference
+def _outward(side: int) -> int:
+    return 1 if side >= 2 else -1
 
 
 @inline
-def _better(scores: np.ndarray, row: int, best: int) -> bool:
-    return best < 0 or scores[row] > scores[best] or (scores[row] == scores[best] and row < best)
-
-
-@inline
-def _agree(a: Box, b: Box, windows: np.ndarray, tile_a: int, tile_b: int) -> bool:
-    area_a = area_b = shared = 1.0
+def _same_object(blocks: np.ndarray, leaf: int, box: Box, slot: int, least: float) -> int:
+    """A bit for each lane that is from another tile, scores at least `least`, and agrees with the box at `slot`."""
+    others = bits(load(blocks, leaf, _SCORE) >= least) & ~bits(load(blocks, leaf, _TILE) == get(blocks, slot, _TILE))
+    if not others:
+        return 0
+    mine = theirs = shared = load(blocks, leaf, _SCORE) * 0 + 1
     for axis in range(2):
-        low = max(windows[tile_a, axis], windows[tile_b, axis])
-        high = min(windows[tile_a, axis + 2], windows[tile_b, axis + 2])
-        a0, a1, b0, b1 = max(a[axis], low), min(a[axis + 2], high), max(b[axis], low), min(b[axis + 2], high)
-        area_a, area_b = area_a * max(a1 - a0, 0), area_b * max(b1 - b0, 0)
-        shared *= max(min(a1, b1) - max(a0, b0), 0)
-    return shared > SAME * (area_a + area_b - shared)
+        low = maximum(load(blocks, leaf, _WINDOW + axis), get(blocks, slot, _WINDOW + axis))
+        high = minimum(load(blocks, leaf, _WINDOW + axis + 2), get(blocks, slot, _WINDOW + axis + 2))
+        a0, a1 = maximum(low, box[axis]), minimum(high, box[axis + 2])
+        b0, b1 = maximum(low, load(blocks, leaf, axis)), minimum(high, load(blocks, leaf, axis + 2))
+        mine, theirs = mine * maximum(a1 - a0, 0), theirs * maximum(b1 - b0, 0)
+        shared = shared * maximum(minimum(a1, b1) - maximum(a0, b0), 0)
+    return others & bits(shared > (mine + theirs - shared) * SAME)
+
+
+@inline
+def _best(blocks: np.ndarray, leaf: int, lanes: int, scores: np.ndarray, best: int) -> int:
+    """The row with the best score, of `best` (or -1) and the lanes whose bits are set."""
+    while lanes:
+        row = int64(blocks[leaf, _ROW, trailing_zeros(lanes)])
+        if best < 0 or scores[row] > scores[best] or (scores[row] == scores[best] and row < best):
+            best = row
+        lanes &= lanes - 1
+    return best
 
 
 def unique_across_tiles(

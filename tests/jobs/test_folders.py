@@ -77,7 +77,8 @@ def test_several_sources_and_globs(cli, place):
     assert sources("runs/1") == ["two/deep/y[1].png", "one/x.jpg", "two/x.jpg"]
     cli(*RUN, "**/x.*")
     assert sources("runs/2") == ["one/x.jpg", "two/x.jpg"]
-    cli(*RUN, "top/two/deep/y[1].png")
+    Path("top/two/deep/notes.txt").touch()
+    cli(*RUN, "top/two/deep/y[1].png", "top/two/deep/notes.txt")
     assert sources("runs/3") == ["y[1].png"]
 
 
@@ -114,6 +115,15 @@ def test_overwrite_deletes_only_what_detpost_wrote(cli, refused, photos):
     Path("out/images/scene_02.png").write_text("the user's")
     assert "in the way" in cli(*RUN, photos, "--out", "out", "--overwrite", status=1).err
     assert Path("out/images/scene_02.png").read_text() == "the user's"
+
+
+def test_an_edited_saved_config_stays_only_if_it_describes_the_run(cli, photos):
+    cli(*RUN, photos, "--out", "out")
+    saved = Path("out/config.yaml")
+    saved.write_text(edited := saved.read_text().replace("0.25", "0.4  # mine"))
+    cli("run", photos, "--config", saved, "--out", "out", "--overwrite")
+    assert "in the way" in cli(*RUN, photos, "--out", "out", "--overwrite", status=2).err
+    assert saved.read_text() == edited
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
@@ -153,10 +163,10 @@ def test_resume_after_a_full_disk(cli, photos, monkeypatch):
 
 
 def test_resume_takes_new_files_at_the_end_only(cli, refused, photos, place):
-    cli(*RUN, photos)
+    cli(*RUN, photos, "--format", "yolo")
     place("photos/z.png")
     cli(*RUN, photos, "--resume")
-    assert len(records("runs/1")) == 4
+    assert len(records("runs/1")) == len(os.listdir("runs/1/labels")) == 4
     place("photos/a.png")
     assert "the next input is now a.png" in refused(*RUN, photos, "--resume")
 

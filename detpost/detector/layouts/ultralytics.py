@@ -65,7 +65,8 @@ def _plain(probe: Probe, task: str) -> Match | None:
             and "RTDETR" not in probe.metadata.get("head", "")
         )
         return Match(layout, Preprocess(), f"its metadata says task={_task(probe)}", fits, stated=True)
-    fits = bool(probe.strides(len(rows))) and in_pixels(rows[:, :4]) and scores >= classes
+    dense = bool(probe.strides(len(rows))) or (channels_first and len(rows) > 4 * rows.shape[1])
+    fits = dense and in_pixels(rows[:, :4]) and scores >= classes
     if task == "obb":  # unlike a class's score, an angle is far from 0 on most rows
         fits &= scores == classes or bool(np.median(np.abs(rows[:, -1])) > 0.02)
     if not channels_first:

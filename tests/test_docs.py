@@ -1,0 +1,57 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import typer
+from conftest import ROOT
+
+from detpost import Pipeline
+from detpost.cli import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    found = ((page, re.findall(f"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)) for page in PAGES)
+    return [pytest.param(text, id=f"{page.stem}-{i}") for page, texts in found for i, text in enumerate(texts)]
+
+
+@pytest.fixture
+def folder(assets, tmp_path):
+    shutil.copy(assets / "models/yolox_nano.onnx", tmp_path / "my.onnx")
+    shutil.copy(assets / "data/coco/images/000000013291.jpg", tmp_path / "photo.jpg")
+    return tmp_path
+
+
+@pytest.mark.parametrize("text", blocks("python"))
+def test_python(folder, text):
+    result = subprocess.run([sys.executable, "-c", text], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_yaml(folder, text):
+    (path := folder / "example.yaml").write_text(text)
+    config, model = (None, path) if text.startswith("file:") else (path, folder / "my.onnx")
+    assert len(Pipeline.from_config(config, model).names) == 80
+
+
+@pytest.mark.parametrize("text", blocks("sh"))
+def test_commands_parse(text):
+    commands = typer.main.get_command(app).commands
+    for line in re.findall(r"(?:^|&& )detpost (.*)", text, re.MULTILINE):
+        name, *arguments = shlex.split(line, comments=True)
+        assert commands[name].make_context(name, arguments).params
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text("utf-8").lower(), anchor
