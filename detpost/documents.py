@@ -68,7 +68,7 @@ def parse_yaml(text: bytes | str, where: str) -> Any:
         raise ConfigError(f"{where}: not UTF-8 text; save it as UTF-8") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        advice = "check the indentation (spaces, not tabs), brackets and quotes"
+        advice = "check the indentation, brackets and quotes, and use plain spaces, not tabs or non-breaking ones"
         raise ConfigError(f"{where}, line {line}: not valid YAML: {error.problem}; {advice}") from None
     budget = iter(range(MAX_YAML_VALUES))
 
@@ -144,7 +144,9 @@ class Schema(pydantic.BaseModel):
             problem = first["msg"].removeprefix("Value error, ")
             if first["type"] in ("model_type", "dict_type"):
                 problem = "expected 'key: value' pairs"
-            if first["type"] not in ("value_error", "missing"):
+            if first["type"] == "missing":
+                problem = "a value is required"
+            elif first["type"] != "value_error":
                 problem += f" (got {first['input']!r:.60})"
             raise ConfigError(": ".join(part for part in (where, key, problem) if part)) from None
 

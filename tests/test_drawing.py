@@ -5,8 +5,8 @@ import pytest
 
 from detpost import Detections, draw
 from detpost.detections import Mask
-from detpost.drawing.annotate import class_colour
-from detpost.drawing.panels import HIGHLIGHT, comparison
+from detpost.drawing.annotate import HIGHLIGHT, class_colour
+from detpost.drawing.panels import comparison
 from detpost.drawing.text import chip
 
 

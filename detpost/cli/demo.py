@@ -32,6 +32,7 @@ def demo(
     output = Output(out, {"command": "demo"}, overwrite=overwrite)
     pipelines = dict(zip(["NMS", "Soft-NMS"], options.load(["nms", "soft_nms"], "circles", [])))
     tallies, labels = {name: np.zeros(2, int) for name in ["raw candidates", *pipelines]}, {}
+    compared = []
     with output.open():
         for seed in range(SCENES):
             name = f"scene_{seed:02d}.png"
@@ -50,13 +51,14 @@ def demo(
             output.write(f"scenes/{name}", encode(image, ".png"))
             output.write(f"images/{name}", encode(draw(image, results["Soft-NMS"].detections), ".png"))
             output.add_record(result_line({"source": name}, frame.size, results["Soft-NMS"]))
-            if not seed:
-                output.write("comparison.png", encode(comparison(image, panels[1:], panels[0], labels=False), ".png"))
+            compared.append((abs(len(panels[2][1]) - len(panels[1][1])), image, panels))
+        _, image, panels = max(compared, key=lambda each: each[0])
+        output.write("comparison.png", encode(comparison(image, panels[1:], panels[0], labels=False), ".png"))
         output.write("labels.json", json.dumps(coco_labels(labels)).encode())
     show(f"{SCENES} scenes with {sum(map(len, labels.values()))} bubbles, many of them overlapping:")
     show_table([["", "found", "extra boxes"], *([title, *tally] for title, tally in tallies.items())], indent="  ")
     say("These scenes are built to be crowded. On ordinary photos the difference is small; `detpost eval` measures it.")
-    say(f"Look at {output.folder / 'comparison.png'}. To score configs on these scenes:")
+    say(f"Look at {output.folder / 'comparison.png'}, the scene where they differ most. To score configs:")
     scenes, truth_file = (shlex.quote(str(output.folder / name)) for name in ("scenes", "labels.json"))
     say(f"  detpost eval {scenes} --labels {truth_file} --model circles --config nms --config soft_nms")
     say("To try your own photos and model (without --model, a small COCO detector is downloaded):")

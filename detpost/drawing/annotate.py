@@ -15,6 +15,7 @@ from detpost.pixels import as_bgr
 # Pairs of COCO's 17 body keypoints.
 _LIMBS = "0-1 0-2 1-3 2-4 5-6 5-7 7-9 6-8 8-10 5-11 6-12 11-12 11-13 13-15 12-14 14-16"
 _SKELETON = [tuple(map(int, limb.split("-"))) for limb in _LIMBS.split()]
+HIGHLIGHT = (0, 225, 255)
 _FAR = 30_000  # OpenCV's lines take 32-bit points with bits to spare
 
 
@@ -40,13 +41,20 @@ def draw_on(
     font: Font = None,
     colour: Colour | None = None,
     weight: float = 1,
+    marked: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Draw in place. `colour` replaces the classes' own, and `weight` scales the lines."""
-    if not np.isfinite(detections.boxes).all():
-        detections = detections[np.isfinite(detections.boxes).all(1)]
+    """Draw in place. `colour` replaces the classes' own, and `weight` scales the lines.
+
+    Detections that the mask `marked` picks are bold, yellow and always labelled.
+    """
+    marked = np.zeros(len(detections), bool) if marked is None else marked
+    if not (finite := np.isfinite(detections.boxes).all(1)).all():
+        detections, marked = detections[finite], marked[finite]
     scale = min(math.sqrt(image.shape[0] * image.shape[1]) / 550, max(image.shape[:2]) / 550)
     thickness, text_height = max(round((2 * scale + 0.5) * weight), 1), max(round(17 * scale), 13)
-    colours = [colour or class_colour(i) for i in detections.class_ids.tolist()]
+    colours = [
+        HIGHLIGHT if bold else colour or class_colour(i) for i, bold in zip(detections.class_ids.tolist(), marked)
+    ]
     boxes = np.rint(detections.boxes.clip(-_FAR, max(image.shape) + _FAR)).astype(int).tolist()
     for mask, own in zip(() if detections.masks is None else detections.masks, colours):
         part = image[mask.y : mask.y + mask.pixels.shape[0], mask.x : mask.x + mask.pixels.shape[1]]
@@ -54,20 +62,23 @@ def draw_on(
             tinted = cv2.transform(part, np.column_stack([np.eye(3) * 0.55, np.multiply(own, 0.45)]))
             cv2.copyTo(tinted, mask.pixels.view(np.uint8), part)
     for i in reversed(range(len(boxes))):  # the best on top
+        line = round(thickness * 1.5) if marked[i] else thickness
         if detections.rotated is None:
-            _frame(image, boxes[i], colours[i], thickness)
+            _frame(image, boxes[i], colours[i], line)
         else:
             corners = corners_of(detections.rotated[i]).clip(-_FAR, max(image.shape) + _FAR).round().astype(np.int32)
-            cv2.polylines(image, [corners], True, colours[i], thickness, cv2.LINE_AA)
+            cv2.polylines(image, [corners], True, colours[i], line, cv2.LINE_AA)
             x, y = corners[corners[:, 1].argmin()].tolist()
             boxes[i] = [x, y, x, y]
         if detections.keypoints is not None:
             _keypoints(image, detections.keypoints[i], colours[i], thickness, boxes[i][2] - boxes[i][0])
-    if labels:
-        texts = [f"{label} {score:.2f}" for label, score in zip(detections.labels, detections.scores.tolist())]
-        patches = [fitting_chip(text, text_height, image.shape[1], own, font) for text, own in zip(texts, colours)]
-        for patch, (left, top) in reversed(list(zip(patches, _places(image.shape, boxes, patches, thickness)))):
-            paste(image, patch, left, top)
+    named, names, scores = np.flatnonzero(marked | labels), detections.labels, detections.scores.tolist()
+    patches = [
+        fitting_chip(f"{names[i]} {scores[i]:.2f}", text_height, image.shape[1], colours[i], font) for i in named
+    ]
+    places = _places(image.shape, [boxes[i] for i in named], patches, thickness)
+    for patch, (left, top) in reversed(list(zip(patches, places))):
+        paste(image, patch, left, top)
     return image
 
 

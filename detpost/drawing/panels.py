@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from detpost.detections import Detections, Mask
-from detpost.drawing.annotate import draw_on
+from detpost.drawing.annotate import HIGHLIGHT, draw_on
 from detpost.drawing.text import Font, fitting_chip, paste
 
-DARK, HIGHLIGHT = (38, 32, 30), (0, 225, 255)
+DARK = (38, 32, 30)
 _GAP = 6
 
 
@@ -38,8 +38,7 @@ def comparison(
         panels.append(_titled(picture, f"{first[0]}: {len(first[1])}", "", font))
     for (title, found), own in zip(results, keys):
         found, special = _zoomed(found, zoom, image), np.array([key not in common for key in own], bool)
-        picture = draw_on(image.copy(), found[~special], labels=labels, font=font)
-        draw_on(picture, found[special], font=font, colour=HIGHLIGHT, weight=1.6)
+        picture = draw_on(image.copy(), found, labels=labels, font=font, marked=special)
         note = f"{special.sum()} not in every panel" if special.any() else ""
         panels.append(_titled(picture, f"{title}: {len(found)}", note, font))
     columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))

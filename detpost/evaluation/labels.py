@@ -168,7 +168,7 @@ def _yolo_boxes(file: Path, names: tuple[str, ...], pose: bool) -> Iterator[Box]
         if len(values) in (4, 5) or (pose and len(values) > 4):  # a fifth value is a confidence
             centre, reach = np.array(values[:2]), np.array(values[2:4]) / 2
             points = np.array([centre - reach, centre + reach])
-        elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon or a rotated box
+        elif len(values) >= 6 and len(values) % 2 == 0 and 2 not in values:  # a polygon; 2 marks a visible keypoint
             points = np.reshape(values, (-1, 2))
         else:
             raise LabelError(f"{where}: expected 'class cx cy width height', or a polygon; for poses add a data.yaml")

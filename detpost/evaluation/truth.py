@@ -80,17 +80,19 @@ def _pair(images: list[Input], labels: Labels, where: Path) -> list[tuple[Input,
     for name in labels.sheets:
         for key in _keys(name):
             by_key[key].append(name)
+    keys = {item: next((key for key in _keys(Path(item.path).as_posix()) if key in by_key), "") for item in images}
+    mirrored = any("/" in key for key in keys.values())  # then train/1.txt is not for val/1.jpg
     claims: dict[str, list[tuple[int, Input]]] = defaultdict(list)
-    for item in images:
-        if key := next((key for key in _keys(Path(item.path).as_posix()) if key in by_key), ""):
-            if len(by_key[key]) > 1:
-                raise LabelError(
-                    f"{item.name} could have the labels of any of {listing(by_key[key], 4)}; narrow --labels"
-                )
-            claims[by_key[key][0]].append((2 * key.count("/") + (key[-1] != "\0"), item))
+    for item, key in keys.items():
+        names = [name for name in by_key[key] if not (mirrored and "/" in name and "/" not in key)]
+        if len(names) > 1:
+            raise LabelError(f"{item.name} could have the labels of any of {listing(names, 4)}; narrow --labels")
+        if names:
+            claims[names[0]].append((2 * key.count("/") + (key[-1] != "\0"), item))
     sheets: dict[Input, Sheet] = {}
     for name, claimants in claims.items():
-        best = [item for closeness, item in claimants if closeness == max(claimants)[0]]
+        closest = max(claimants)[0]
+        best = [item for closeness, item in claimants if closeness == closest]
         if len(best) > 1:
             raise LabelError(
                 f"{name} could be the labels of any of {listing((item.name for item in best), 4)}; rename them"

@@ -1,8 +1,7 @@
 """From the files, folders and globs that a user names to inputs, in a fixed order and with unique names."""
 
-import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,15 +48,15 @@ class Sources:
             if os.path.exists(source):
                 self.paths[os.path.abspath(source)] = None
                 continue
-            if not (matches := sorted(glob.glob(os.path.expanduser(source), recursive=True))):
-                advice = "use `detpost webcam` for a stream" if "://" in source else "no such file or folder"
-                raise ArgumentError(f"{without_secrets(source)}: {advice}")
-            wanted = (match for match in matches if os.path.isdir(match) or _is_video(match) or _is_image_file(match))
-            self.paths |= {os.path.abspath(match): None for match in wanted if not _in_run(match, source)}
-        self._folders = {path: os.path.realpath(path) for path in self.paths if os.path.isdir(path)}
+            if "://" in source:
+                raise ArgumentError(f"{without_secrets(source)}: use `detpost webcam` for a stream")
+            if not (matches := _glob(source)):
+                raise ArgumentError(f"{source}: no such file or folder")
+            self.paths |= dict.fromkeys(map(os.path.abspath, matches))
+        self._folders = set(filter(os.path.isdir, self.paths))
         parents = [path if path in self._folders else os.path.dirname(path) for path in self.paths]
         self.root = os.path.commonpath(parents) if parents else ""
-        self.videos = {path for path in self.paths if path not in self._folders and _is_video(path)}
+        self.videos = set(filter(_is_video, self.paths))
         self.passed_over = 0
         self.count = sum(1 for _ in self)
         if not self.count:
@@ -66,12 +65,12 @@ class Sources:
 
     def __iter__(self) -> Iterator[Input]:
         self.passed_over, skip = 0, len(os.path.join(self.root, ""))
-        followed = set(self._folders.values())
+        followed = _Followed(self._folders)
         for source in self.paths:
             for path in [source] if source in self.videos else self._walk(source, followed):
                 yield Input(path, path[skip:].replace(os.sep, "/"), path in self.videos)
 
-    def _walk(self, source: str, followed: set[str]) -> Iterator[str]:
+    def _walk(self, source: str, followed: "_Followed") -> Iterator[str]:
         pending = [source]
         while pending:
             path = pending.pop()
@@ -82,7 +81,7 @@ class Sources:
                     yield path
                 else:
                     self.passed_over += 1
-            elif path == source or not (os.path.isdir(os.path.join(path, RUN_MARK)) or _leads_back(path, followed)):
+            elif path == source or (not os.path.isdir(os.path.join(path, RUN_MARK)) and followed.admits(path)):
                 try:
                     names = sorted(os.listdir(path), reverse=True)
                 except OSError:
@@ -91,26 +90,42 @@ class Sources:
                     pending += [os.path.join(path, name) for name in names if not name.startswith(".")]
 
 
-def _leads_back(folder: str, followed: set[str]) -> bool:
-    """Whether this is a link into, or to a parent of, a folder that is walked anyway."""
-    if not os.path.islink(folder):
-        return False
-    target = Path(folder).resolve()
-    if any(target.is_relative_to(other) or Path(other).is_relative_to(target) for other in followed):
+class _Followed:
+    """The real folders that are walked. A link into one, or to a parent of one, would repeat it."""
+
+    def __init__(self, folders: Iterable[str]) -> None:
+        self._folders: set[Path] = set()
+        self._parents: set[Path] = set()
+        for folder in folders:
+            self._add(Path(folder).resolve())
+
+    def admits(self, folder: str) -> bool:
+        if not os.path.islink(folder):
+            return True
+        target = Path(folder).resolve()
+        if target in self._parents or not self._folders.isdisjoint([target, *target.parents]):
+            return False
+        self._add(target)
         return True
-    followed.add(str(target))
-    return False
+
+    def _add(self, folder: Path) -> None:
+        self._folders.add(folder)
+        self._parents.update(folder.parents)
 
 
 def _is_video(path: str) -> bool:
-    return os.path.splitext(path)[1].lower() in VIDEO_SUFFIXES and not _is_image_file(path)
+    return os.path.splitext(path)[1].lower() in VIDEO_SUFFIXES and os.path.isfile(path) and not is_image(path)
 
 
-def _is_image_file(path: str) -> bool:
-    return os.path.isfile(path) and is_image(path)
+def _glob(source: str) -> list[Path]:
+    """The matches, less those where a wildcard led to something hidden or into a run's output."""
+    pattern = Path(os.path.expanduser(source))
 
+    def wanted(match: Path) -> bool:
+        steps = [step for step in (match, *match.parents) if not pattern.is_relative_to(step)]
+        return not any(step.name.startswith(".") or os.path.isdir(step / RUN_MARK) for step in steps)
 
-def _in_run(match: str, pattern: str) -> bool:
-    """Whether a wildcard, and not the fixed start of the pattern, led into a run's output."""
-    folders = [Path(match), *Path(match).parents]
-    return any((folder / RUN_MARK).is_dir() and not Path(pattern).is_relative_to(folder) for folder in folders)
+    try:  # unlike the glob module, pathlib does not follow link loops
+        return sorted(filter(wanted, Path(pattern.anchor).glob(str(pattern.relative_to(pattern.anchor)))))
+    except (ValueError, OSError):
+        return []

@@ -1,5 +1,6 @@
 """The part of a config that says how candidates become detections."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -57,7 +58,7 @@ class Recipe(Schema):
 
 def class_ids(name: str, names: Sequence[str], where: str) -> list[int]:
     """The ids that a class name, in any letter case, or a class id stands for."""
-    for spell in (str, str.casefold):
+    for spell in (str, lambda text: unicodedata.normalize("NFC", text).casefold()):
         if found := [i for i, known in enumerate(names) if spell(known) == spell(name.strip())]:
             return found
     if name.isdecimal() and len(name) < 10 and (not names or int(name) < len(names)):

@@ -78,6 +78,11 @@ def test_a_model_with_no_names_is_matched_by_position(load):
     assert load(coco(), names=()).class_ids.tolist() == [1]
 
 
+def test_another_splits_labels_are_not_borrowed(load):
+    truth = load({"labels/val/a.txt": f"1 {LINE}", "labels/train/b.txt": f"1 {LINE}"})
+    assert truth.starts.tolist() == [0, 1, 1]
+
+
 def test_difficult_objects_need_not_be_found(load):
     truth = load({"voc/a.xml": VOC, "voc/b.xml": VOC.replace("<part>", "<difficult>1</difficult><part>")})
     assert (len(truth.boxes), truth.counts(np.ones(2)).sum()) == (2, 1)
@@ -101,6 +106,7 @@ def test_difficult_objects_need_not_be_found(load):
         ({"labels/a.txt": f"cat {LINE}"}, "expected numbers"),
         ({"labels/a.txt": ""}, "no boxes to find"),
         ({"labels/x/a.txt": f"1 {LINE}", "labels/y/a.txt": f"1 {LINE}"}, "any of x/a.txt, y/a.txt"),
+        ({"labels/a.txt": f"1 {LINE} 0.2 0.2 2 0.3 0.3 2"}, "for poses add a data.yaml"),
         ({"voc/a.xml": VOC[:-5]}, "not valid XML"),
         ({"voc/a.xml": "<annotations/>"}, "not Pascal VOC"),
     ],

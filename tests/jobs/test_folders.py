@@ -75,6 +75,8 @@ def test_several_sources_and_globs(cli, place):
     place("top/one/x.jpg", "top/two/x.jpg", "top/two/deep/y[1].png")
     cli(*RUN, "top/two", "top/one", "top/two/x.jpg")
     assert sources("runs/1") == ["two/deep/y[1].png", "one/x.jpg", "two/x.jpg"]
+    place("top/.hidden/x.jpg")
+    os.symlink("..", "top/one/loop")
     cli(*RUN, "**/x.*")
     assert sources("runs/2") == ["one/x.jpg", "two/x.jpg"]
     Path("top/two/deep/notes.txt").touch()
