@@ -13,7 +13,7 @@ from conftest import DETPOST, records, snapshot, wait_until
 from distributed import Client
 
 from detpost.jobs import cluster as cluster_module
-from detpost.postprocess import STAGES, Stage, register
+from detpost.postprocess import STAGES, register
 
 RUN = "run", "--model", "circles"
 # Loaded by each worker: one file takes the whole process down, and one folder is out of sight.
@@ -87,7 +87,7 @@ def test_what_workers_lack_is_reported_at_the_start(refused, scheduler, photos, 
     scheduler.wait_for_workers(2, timeout=90)
     assert "cannot see" in refused(*RUN, shutil.copytree(photos, "unshared"), *flags)
     monkeypatch.setattr(STAGES, "_items", STAGES.all())
-    register("only_here")(type("OnlyHere", (Stage,), {"__module__": __name__}))
+    register("only_here")(type("OnlyHere", (STAGES.get("none"),), {"__module__": __name__}))
     assert "unknown method 'only_here'" in refused(*RUN, photos, "--set", "postprocess=only_here", *flags)
 
 
