@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -37,6 +38,7 @@ def detpost(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # our messages say what failed
+    warnings.filterwarnings("ignore", module="PIL")
     log, Started.value = logging.getLogger("detpost"), False
     log.handlers, log.level, log.propagate = [Messages()], logging.INFO, False
     try:

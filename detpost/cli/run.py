@@ -39,6 +39,7 @@ def run(
     from detpost.jobs.formats import FORMATS
     from detpost.jobs.work import Work
     from detpost.media.sources import Sources
+    from detpost.media.video import estimate_frames
 
     wanted = list(dict.fromkeys(",".join(formats or []).lower().replace(",", " ").split()))
     for name in set(wanted) - {*FORMATS, "jsonl"}:
@@ -57,13 +58,14 @@ def run(
             from detpost.jobs.cluster import Cluster
 
             cluster = stack.enter_context(contextlib.closing(Cluster(scheduler, work, next(iter(inputs)))))
-        advance, start, shown = stack.enter_context(progress("detecting", inputs.count)), time.perf_counter(), 0
+        total = inputs.count + sum(estimate_frames(path) - 1 for path in inputs.videos)
+        advance, start, shown = stack.enter_context(progress("detecting", total)), time.perf_counter(), 0
 
         def report(name: str, outcome: "Outcome") -> None:
             nonlocal failures, shown
-            Started.value = True
-            advance(batch.summary.inputs - shown, count(batch.summary.records, "frame") if inputs.videos else "")
-            shown, failures = batch.summary.inputs, failures + (outcome.error is not None)
+            Started.value, done = True, batch.summary.records + batch.summary.failures
+            advance(done - shown)
+            shown, failures = done, failures + (outcome.error is not None)
             if outcome.error and failures <= _SHOWN_FAILURES:
                 say(f"{name}: {outcome.error}")
 

@@ -44,6 +44,12 @@ class VideoReader:
         self.rate: Fraction = stream.guessed_rate or stream.average_rate or Fraction(25)
         self.time_base: Fraction = stream.time_base
         self.pixel_aspect: Fraction = stream.sample_aspect_ratio or Fraction(1)
+        self.duration = Fraction(self._container.duration or 0, self._av.time_base)
+        if self._container.format.name == "avi":  # its duration is a guess from the size, but its count is stated
+            self.duration = stream.frames * self.time_base
+
+    def close(self) -> None:
+        self._container.close()
 
     def __iter__(self) -> Iterator[VideoFrame]:
         start, last, count, end, damaged = None, None, 0, Fraction(0), False
@@ -70,11 +76,15 @@ class VideoReader:
                         yield VideoFrame(image, last - start, duration)
             except self._av.FFmpegError:
                 damaged = True
-            promised = Fraction(self._container.duration or 0, self._av.time_base)
-            if self._container.format.name == "avi":  # its duration is a guess from the size, but its count is stated
-                promised = self._stream.frames * self.time_base
-        if damaged or not count or end < promised - max(Fraction(1, 4), 3 / self.rate):
+        if damaged or not count or end < self.duration - max(Fraction(1, 4), 3 / self.rate):
             raise MediaError(f"the video is truncated or damaged: it ends after {count} frames")
+
+
+def estimate_frames(path: str) -> int:
+    """For a progress bar. A file that does not say counts as one."""
+    with contextlib.suppress(MediaError), contextlib.closing(VideoReader(path)) as reader:
+        return max(round(reader.duration * reader.rate), 1)
+    return 1
 
 
 class VideoWriter:

@@ -99,6 +99,7 @@ def test_half_a_file_is_an_error(tmp_path, kind):
         read_image(tmp_path / "a")
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [23_000, 100_000])
 def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path, side):
     data = bytearray(cv2.imencode(".png", np.zeros((1, 1), np.uint8))[1])
