@@ -1,6 +1,7 @@
 """Each image's candidates, kept on disk so that the model runs on it once."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import json
@@ -9,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detpost import __version__
 from detpost.detections import Detections
 from detpost.detector.catalogue import cache_folder
 from detpost.errors import MediaError
@@ -33,6 +33,13 @@ class Candidates(NamedTuple):
         return Detections(self.boxes, self.scores, self.class_ids, names=names, rotated=rotated)
 
 
+@functools.cache
+def _code_digest() -> str:
+    """Any change to detpost may change candidates, whether or not its version does."""
+    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
 class CandidateCache:
     """An entry's name is a digest of the image's bytes and of all else that its candidates depend on."""
 
@@ -41,7 +48,7 @@ class CandidateCache:
         settings = pipeline.settings()
         model = [settings["model"][key] for key in ("sha256", "layout", "preprocess")]
         config = [settings.get(key) for key in ("multi_label", "slice", "fast")]
-        self.key = json.dumps([__version__, model, config, floor, pipeline.detector.session.provider])
+        self.key = json.dumps([_code_digest(), model, config, floor, pipeline.detector.session.provider])
 
     def get(self, item: Input) -> Candidates:
         digest = hashlib.sha256(self.key.encode())
