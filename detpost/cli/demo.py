@@ -15,7 +15,7 @@ def demo(
     out: Annotated[Path | None, Option(metavar="DIR", help="A new or empty folder. Default: the next runs/N.")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """See it work, with no network and no files: a built-in model on generated scenes."""
+    """See it work, with no network and no files. A built-in model runs on generated scenes."""
     import numpy as np
 
     from detpost.drawing import draw

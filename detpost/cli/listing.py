@@ -9,7 +9,7 @@ from detpost.cli.console import say, show, show_table
 def list_all(
     schema: Annotated[bool, Option("--schema", help="Print the JSON Schema of configs instead, for editors.")] = False,
 ) -> None:
-    """List methods with their keys, layouts, models and presets, plug-ins included."""
+    """List methods, layouts, models and presets. Plug-ins are included."""
     from detpost.config import PRESETS
     from detpost.detector import LAYOUTS
     from detpost.detector.card import CATALOGUE, EXAMPLES

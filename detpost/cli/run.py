@@ -17,7 +17,7 @@ _SHOWN_FAILURES = 20
 
 
 def run(
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Images, videos, folders (recursive) or globs.")],
+    sources: Annotated[list[str], Argument(metavar="SOURCE", help="Images, videos, folders (recursive) or globs.")],
     model: options.Model = None,
     config: options.Config = None,
     sets: options.Sets = None,

@@ -32,7 +32,7 @@ def tune(
     provider: options.Provider = None,
     font: options.Font = None,
 ) -> int:
-    """Search methods, chains and parameters on labelled images; write the best config.
+    """Find the best config for labelled images. It searches methods, chains and parameters.
 
     Gains are cross-validated against tuned plain NMS, which stays where they are within noise. If a spot may hold
     two classes, also try --set multi_label=true.

@@ -79,13 +79,22 @@ class Goal:
             np.bincount(cells, values, np.prod(shape)).reshape(shape)[:, :0:-1].cumsum(1)[:, ::-1]
             for values in (each * (matches.hits & 1), each)
         )
-        # The options: one level for all, or each bucket's best level when a detection has a given price.
+
+        def merit(options: np.ndarray) -> np.ndarray:
+            """Of each row of levels, which has one for each bucket."""
+            found, reported = (table[np.arange(shape[0]), options].sum(1) for table in (right, given))
+            if self.name != "recall":
+                return found / (reported + counts.sum() + 1e-9)
+            reached = found >= self.precision * reported + 1e-9  # where it is out of reach, come as near as can be
+            return np.where(reached, 1 + found - reported * 1e-9, found / (reported + 1e-9))
+
         shared = np.arange(len(_LEVELS))[:, None].repeat(shape[0], 1)
-        options = np.vstack([shared, (right - _LEVELS[:, None, None] * given).argmax(2)])
-        right, given = (table[np.arange(shape[0]), options].sum(1) for table in (right, given))
-        merit = right / (given + counts.sum() + 1e-9)
-        if self.name == "recall":  # out of reach, come as near as can be
-            merit = np.where(right >= self.precision * given + 1e-9, 1 + right - given * 1e-9, right / (given + 1e-9))
-        best = np.flatnonzero(merit[: len(shared)] == merit.max())  # of equally good levels, the middle one
-        default, *levels = _LEVELS[options[best[len(best) // 2] if len(best) else merit.argmax()]].tolist()
+        equally_good = np.flatnonzero(merit(shared) == merit(shared).max())
+        for_all = shared[equally_good[len(equally_good) // 2]]
+        # The other options: each bucket's best level when a detection has a given price.
+        priced = (right - _LEVELS[:, None, None] * given).argmax(2)
+        if counts.sum() - counts[own].sum() < ENOUGH_LABELS:  # too few are left to set the default by
+            priced[:, 0] = for_all[0]
+        options = np.vstack([for_all, priced])
+        default, *levels = _LEVELS[options[merit(options).argmax()]].tolist()
         return Thresholds(default, {int(i): level for i, level in zip(own, levels) if level != default})

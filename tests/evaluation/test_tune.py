@@ -47,12 +47,15 @@ def test_too_few_images_and_an_existing_file(cli, refused, photos, scenes):
 
 def test_thresholds_by_class_only_where_there_are_enough_labels():
     scores = np.tile(np.linspace(0.005, 0.995, 100), 12)
-    classes = np.repeat([0] * 6 + [1] * 5 + [2], 100)
+    classes = np.repeat([0] * 3 + [1] * 8 + [2], 100)
     hits = (scores > np.array([0.3, 0.7, 0.5])[classes]).astype(np.uint16)
     matches, counts = Matches(classes * 0, classes, scores, hits, hits * 0), np.bincount(classes, hits)
     thresholds = Goal("f1").thresholds(matches, counts, np.ones(1), per_class=True)
-    assert thresholds == (0.5, {0: 0.3, 1: 0.7})
-    assert Tally.of(thresholds.cut(matches), counts, np.ones(1)).f1 == 1
+    assert thresholds == (0.7, {0: 0.3})
+    assert Tally.of(thresholds.cut(matches), counts, np.ones(1))[:2] == (1, 480 / 500)  # the rare class loses 20
+    # With no labels left over, the default still suits the classes that have none.
+    two = matches.where(classes < 2)
+    assert Goal("f1").thresholds(two, counts[:2], np.ones(1), per_class=True).default >= 0.3
 
 
 def test_the_gain_on_real_photos(assets):
