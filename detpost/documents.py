@@ -16,11 +16,12 @@ MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES = 1 << 20, 20, 200_000
 
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
+        size = path.stat().st_size  # 0 for a pipe
         with path.open("rb") as file:
-            data = file.read(min(limit, path.stat().st_size or limit) + 1)
+            data = b"" if size > limit else file.read((size or limit) + 1)
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
-    if len(data) > limit:
+    if max(size, len(data)) > limit:
         raise ConfigError(f"{path}: larger than the limit of {limit >> 20} MB for this kind of file")
     return data
 
