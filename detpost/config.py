@@ -1,6 +1,5 @@
 """Configs: defaults < the model card's `defaults` < the file < overrides."""
 
-import copy
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -91,7 +90,6 @@ def _changes(overrides: Overrides) -> list[tuple[list[str], Any]]:
 
 
 def _override(keys: dict[str, Any], changes: list[tuple[list[str], Any]]) -> dict[str, Any]:
-    keys = copy.deepcopy(keys)
     for path, value in changes:
         if len(path) > 8:
             raise ConfigError(f"--set {'.'.join(path)[:60]}: no key lies that deep")

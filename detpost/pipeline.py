@@ -113,7 +113,8 @@ class Pipeline:
         loaded = [load_config(config, model, overrides) for config in configs]
         card: dict[str, Any] = next((config.model for config, _ in loaded if config.model), {})
         loaded = [
-            each if each[0].model else load_config(config, card, overrides) for config, each in zip(configs, loaded)
+            each if each[0].model or not card else load_config(config, card, overrides)
+            for config, each in zip(configs, loaded)
         ]
         for config, where in loaded:
             if (config.model, config.fast) != (card, loaded[0][0].fast):

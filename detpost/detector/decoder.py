@@ -41,7 +41,7 @@ class Decoder:
     def prepare(self, image: np.ndarray, *, tight: bool = False) -> tuple[np.ndarray, Placement]:
         """A BGR image as a float32 NCHW input, and the record that maps boxes back.
 
-        `tight` pads no more than the stride needs, for a graph that takes any size.
+        `tight` pads little more than the stride needs, for a graph that takes any size.
         """
         arranged, placement = self.preprocess.arrange(as_bgr(image), tight)
         return self.preprocess.normalise(arranged), placement

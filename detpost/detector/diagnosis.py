@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from detpost.detector.detector import Detector
+from detpost.detector.recognition import like_scores
 
 _THRESHOLD = 0.25
 
@@ -39,7 +40,7 @@ def diagnose(detector: Detector, image: np.ndarray) -> dict[str, Any]:
                 f": the output is quantised in steps of {np.diff(values).min():.3g}, which suit boxes but round "
                 "scores away; export it again in float, or leave the output layer out of the quantisation"
             )
-    elif scores.max() > 1.01 or scores.min() < -0.01:
+    elif not like_scores(scores):
         verdict = "the scores are not from 0 to 1: set the layout's score_coding, or check which columns it picks"
     elif np.ptp(boxes[:, ::2]) < width / 100 and np.ptp(boxes[:, 1::2]) < height / 100:
         verdict = (

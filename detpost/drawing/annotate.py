@@ -50,7 +50,7 @@ def draw_on(
     marked = np.zeros(len(detections), bool) if marked is None else marked
     if not (finite := np.isfinite(detections.boxes).all(1)).all():
         detections, marked = detections[finite], marked[finite]
-    scale = min(math.sqrt(image.shape[0] * image.shape[1]) / 550, max(image.shape[:2]) / 550)
+    scale = math.sqrt(image.shape[0] * image.shape[1]) / 550
     thickness, text_height = max(round((2 * scale + 0.5) * weight), 1), max(round(17 * scale), 13)
     colours = [
         HIGHLIGHT if bold else colour or class_colour(i) for i, bold in zip(detections.class_ids.tolist(), marked)

@@ -22,7 +22,7 @@ def render(tuning: Tuning, folder: Path) -> str:
     lines.append(f"score_threshold: {config.score_threshold}  # the best {aim}; lower finds more, higher is surer")
     for key, value in config.settings().items():
         if key not in ("model", "score_threshold", "postprocess") and value is not False:
-            lines += dump_yaml({key: value}, block=not isinstance(value, dict | list)).splitlines()
+            lines += _dump(key, value).splitlines()
     lines.append("postprocess:")
     for stage in pipeline.postprocess.stages:
         lines += [f"  # {stage.summary()}", f"  - method: {stage.method}"]
@@ -36,6 +36,10 @@ def render(tuning: Tuning, folder: Path) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _dump(key: str, value: object) -> str:
+    return dump_yaml({key: value}, block=not isinstance(value, dict | list))
+
+
 def _pair(key: str, value: object, comment: str | None) -> str:
-    text = " ".join(dump_yaml({key: value}, block=not isinstance(value, dict | list)).split())
+    text = " ".join(_dump(key, value).split())
     return text + (f"  # {comment}" if comment else "")

@@ -89,7 +89,8 @@ class Goal:
             return np.where(reached, 1 + found - reported * 1e-9, found / (reported + 1e-9))
 
         shared = np.arange(len(_LEVELS))[:, None].repeat(shape[0], 1)
-        equally_good = np.flatnonzero(merit(shared) == merit(shared).max())
+        merits = merit(shared)
+        equally_good = np.flatnonzero(merits == merits.max())
         for_all = shared[equally_good[len(equally_good) // 2]]
         # The other options: each bucket's best level when a detection has a given price.
         priced = (right - _LEVELS[:, None, None] * given).argmax(2)

@@ -5,7 +5,7 @@ import numpy as np
 from detpost.evaluation.dataset import FLOOR, Dataset
 from detpost.evaluation.metrics import IOUS
 from detpost.pipeline import Pipeline
-from detpost.postprocess.methods.rescore import SCORE, TERMS, Rescore
+from detpost.postprocess.methods.rescore import SCORE, SIZE, TERMS, Rescore
 
 _CANDIDATES = 300  # an image, on average: the stage's min_score rises to hold its cost there
 _MOST_ROWS = 60_000
@@ -49,7 +49,7 @@ class Examples:
             return None
         likely = matches.scores >= np.median(matches.scores)
         centre, scale = inputs[likely].mean(0), inputs[likely].std(0) + 0.05
-        stage = self._blank.variant({"typical_size": round(float(np.exp(centre[TERMS.index("size")] / 2)), 1)})
+        stage = self._blank.variant({"typical_size": round(float(np.exp(centre[SIZE] / 2)), 1)})
         standard = np.column_stack([(inputs - centre) / scale, np.ones(len(inputs))])
         strength = np.array([1, 0.5, 0.5])  # the gated weights are shrunk harder
         gates = np.column_stack([np.ones(len(inputs)), *stage.gates(inputs)]) * strength

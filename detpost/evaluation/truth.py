@@ -43,7 +43,7 @@ def load_truth(images: Path, labels_path: Path, names: Sequence[str], class_coun
     pairs = _pair([item for item in sources if not item.is_video], labels, labels_path)
     used = list(dict.fromkeys(box.label for _, sheet in pairs for box in sheet.boxes))
     ids = _match_classes(used, labels.order, names, class_count, subset, labels_path)
-    kept, rows, counts = [], [], [0]
+    rows, counts = [], [0]
     for item, sheet in pairs:
         try:
             height, width = read_size(Path(item.path))
@@ -56,13 +56,13 @@ def load_truth(images: Path, labels_path: Path, names: Sequence[str], class_coun
         scale = [width, height] * 2 if labels.relative else [1] * 4
         boxes = [box for box in sheet.boxes if box.label in ids]
         rows += [(*(side * by for side, by in zip(box.xyxy, scale)), ids[box.label], box.kind) for box in boxes]
-        kept.append(item)
         counts.append(len(boxes))
     table = np.array(rows, float).reshape(-1, 6)
     if not (table[:, 5] == PLAIN).any():
         raise LabelError(f"{labels_path}: the labels of these images hold no boxes to find")
     corners = np.sort(table[:, :4].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     labelled = np.unique(list(ids.values()))
+    kept = [item for item, _ in pairs]
     return Truth(kept, np.cumsum(counts), corners, table[:, 4].astype(int), table[:, 5].astype(int), labelled)
 
 

@@ -50,7 +50,6 @@ class Batch:
             Output(out, settings | {"the source folder": sources.root}, resume, overwrite),
             Summary(),
         )
-        self._resume = resume
         self.output.refuse_inside(sources.paths)
         if sources.videos:
             load_av()
@@ -64,7 +63,7 @@ class Batch:
     ) -> Summary:
         """`report` hears of each record. `mapper` replaces the local threads, for images."""
         output, self._report = self.output, report
-        if self._resume:  # what the earlier run exported is made anew, and not just removed
+        if output.resume:  # what the earlier run exported is made anew, and not just removed
             formats = [
                 name for name, (_, file) in FORMATS.items() if name in formats or (output.folder / file).exists()
             ]

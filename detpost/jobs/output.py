@@ -41,7 +41,7 @@ class Output:
         self.folder = folder or numbered_folder(latest=resume)
         self._header = json.loads(json.dumps({"format": FORMAT, "settings": settings}))
         self._private = self.folder / RUN_MARK
-        self._resume, self._overwrite = resume, overwrite
+        self.resume, self._overwrite = resume, overwrite
         self.finished: list[int] = [0, 0, 0, 0]  # by an earlier run: inputs, records, detections, failures
         if self.folder.exists() and not self.folder.is_dir():
             raise ArgumentError(f"{self.folder} is a file; --out takes a folder")
@@ -61,11 +61,11 @@ class Output:
     @contextlib.contextmanager
     def open(self, inputs: Iterable[str] = ()) -> Iterator[None]:
         """Start afresh, or after those of `inputs` that an earlier run finished."""
-        self._private.mkdir(parents=True, exist_ok=self._resume or self._overwrite)
+        self._private.mkdir(parents=True, exist_ok=self.resume or self._overwrite)
         with contextlib.ExitStack() as files:
             self._journal = files.enter_context((self._private / "journal").open("a+b"))
             self._lock()
-            journal_end, records_end = self._find_end(iter(inputs)) if self._resume else (0, 0)
+            journal_end, records_end = self._find_end(iter(inputs)) if self.resume else (0, 0)
             for entry, _ in self._entries(journal_end):
                 if "file" in entry:
                     self._delete(entry["file"], entry["size"])

@@ -74,16 +74,11 @@ def read_reduced(path: Path, gain: Callable[[int, int], float] | None = None) ->
         if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
             size = _upright_size(image) if gain else None
             steps = [flags for step, flags in _REDUCED.items() if gain and size and step * gain(*size) <= 1]
-            pixels = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), (steps or [cv2.IMREAD_COLOR])[0])
-            if pixels is None:
-                raise MediaError("the JPEG is truncated or damaged")
+            pixels = _through_opencv(path, "JPEG", (steps or [cv2.IMREAD_COLOR])[0])
             return pixels, size if size and steps else pixels.shape[:2]
         if image.mode == "RGB" and any(";16" in str(tile.args) for tile in image.tile) and image.format != "BMP":
             # Pillow would drop the low byte, which is most of a 12-bit picture.
-            pixels = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-            if pixels is None:
-                raise MediaError(f"the {image.format} is truncated or damaged")
-            pixels = _to_8_bits(pixels)
+            pixels = _to_8_bits(_through_opencv(path, image.format, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH))
         else:
             pixels = _through_pillow(image)
         return pixels, pixels.shape[:2]
@@ -137,6 +132,13 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 def _upright_size(image: Image.Image) -> tuple[int, int]:
     turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
     return image.size if turned else (image.height, image.width)
+
+
+def _through_opencv(path: Path, kind: str | None, flags: int) -> np.ndarray:
+    pixels = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), flags)
+    if pixels is None:
+        raise MediaError(f"the {kind} is truncated or damaged")
+    return pixels
 
 
 def _through_pillow(image: Image.Image) -> np.ndarray:

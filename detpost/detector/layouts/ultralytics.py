@@ -16,6 +16,10 @@ def _task(probe: Probe) -> str | None:
     return probe.metadata.get("task")
 
 
+def _is_rtdetr(probe: Probe) -> bool:
+    return "RTDETR" in probe.metadata.get("head", "")
+
+
 def _suppresses_itself(probe: Probe) -> bool:
     arguments = literal(probe.metadata, "args")
     return bool(literal(probe.metadata, "end2end") or (isinstance(arguments, dict) and arguments.get("nms")))
@@ -58,12 +62,7 @@ def _plain(probe: Probe, task: str) -> Match | None:
     layout = Layout.parse(keys | {"channels_first": channels_first})
     if _task(probe):
         stated = _task(probe).replace("segment", "detect") == task  # type: ignore[union-attr]
-        fits = (
-            stated
-            and channels_first
-            and not _suppresses_itself(probe)
-            and "RTDETR" not in probe.metadata.get("head", "")
-        )
+        fits = stated and channels_first and not _suppresses_itself(probe) and not _is_rtdetr(probe)
         return Match(layout, Preprocess(), f"its metadata says task={_task(probe)}", fits, stated=True)
     dense = bool(probe.strides(len(rows))) or (channels_first and len(rows) > 4 * rows.shape[1])
     fits = dense and in_pixels(rows[:, :4]) and scores >= classes
@@ -112,7 +111,7 @@ def ultralytics_end2end(probe: Probe) -> Match | None:
     if tail != extra:
         return None
     keys = {"boxes": f"{name}[:4]", "scores": f"{name}[4]", "class_ids": f"{name}[5]", "nms_free": True} | keys
-    if _suppresses_itself(probe) and "RTDETR" not in probe.metadata.get("head", ""):
+    if _suppresses_itself(probe) and not _is_rtdetr(probe):
         return Match(Layout.parse(keys), Preprocess(), "its metadata says end2end or nms", stated=True)
     fits &= (in_pixels(rows[:, :4]) and ("angle" in keys or like_corners(rows))) or not rows.any()
     return Match(Layout.parse(keys), Preprocess(), "its rows are a box in pixels, a score and a whole class id", fits)
@@ -129,7 +128,7 @@ def ultralytics_rtdetr(probe: Probe) -> Match | None:
         keys |= {"scores": f"{name}[4]", "class_ids": f"{name}[5]"}
     else:
         keys["scores"] = f"{name}[4:]"
-    stated = "RTDETR" in probe.metadata.get("head", "")
+    stated = _is_rtdetr(probe)
     relative = like_scores(rows[:, :5] if "class_ids" in keys else rows) and bool(rows.any()) and len(rows) <= 900
     why = "its metadata says RTDETR" if stated else "a few hundred rows have boxes from 0 to 1"
     fits = stated or (relative and not any(probe.strides(count) for count in rows.shape))
