@@ -22,9 +22,9 @@ from common import (
     linked,
     new_folder,
     ours,
-    seconds,
     table,
 )
+from timer import seconds
 
 import detpost
 from detpost.config import PRESETS

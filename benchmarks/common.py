@@ -6,10 +6,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from timer import seconds
 
 import detpost
 from detpost.pipeline import Frame
@@ -43,18 +43,6 @@ def clustered(count, canvas=10_000, seed=0):
     size *= rng.uniform(0.85, 1.15, (count, 2))
     boxes = np.hstack([centre - size / 2, centre + size / 2]).astype(np.float32)
     return detpost.Detections(boxes, rng.uniform(0.01, 1, count).astype(np.float32))
-
-
-def seconds(calls, budget=0.5):
-    """The mean time of some calls, at the best of as many rounds as fit the budget. A slow peer gets one."""
-    best, spent = float("inf"), 0
-    while spent < budget:
-        start = time.perf_counter()
-        for call in calls:
-            call()
-        best = min(best, time.perf_counter() - start)
-        spent += time.perf_counter() - start
-    return best / len(calls)
 
 
 def ours(calls):

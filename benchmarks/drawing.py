@@ -2,7 +2,8 @@
 
 import cv2
 import numpy as np
-from common import ASSETS, PHOTOS, YOLOX, clustered, duration, installed, ours, seconds, table
+from common import ASSETS, PHOTOS, YOLOX, clustered, duration, installed, ours, table
+from timer import seconds
 
 import detpost
 from detpost.drawing.differences import not_in_all

@@ -9,8 +9,9 @@ import warnings
 
 import numpy as np
 from accuracy import HALVES, ap, loaded, model_files, tuned_and_scored
-from common import COCO, LABELS, PHOTOS, duration, ours, seconds, table
+from common import COCO, LABELS, PHOTOS, duration, ours, table
 from ensemble_boxes import weighted_boxes_fusion
+from timer import seconds
 
 import detpost
 from detpost.detections import clip_boxes

@@ -7,7 +7,8 @@ from functools import partial
 import cv2
 import numpy as np
 import supervision
-from common import ASSETS, COCO, LABELS, PHOTOS, YOLOX, duration, installed, new_folder, seconds, table
+from common import ASSETS, COCO, LABELS, PHOTOS, YOLOX, duration, installed, new_folder, table
+from timer import seconds
 
 import detpost
 from detpost import Detections

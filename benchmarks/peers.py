@@ -1,22 +1,36 @@
 """Other libraries' suppression, each in every form that might be its fastest.
 
-A form takes one image's candidates and returns a call that needs no arguments, so converting the
-input is never timed. All run on one thread.
+A form takes one image's candidates and returns a list of calls that need no arguments, so converting the input is never
+timed. All run on one thread.
+
+powerboxes has no build for Python 3.14, so it is timed in the interpreter that POWERBOXES_PYTHON names.
 """
 
 import functools
+import os
+import pickle
+import subprocess
+import sys
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import onnxruntime
-import powerboxes
 import supervision
-from common import installed, seconds
+import timer
+from common import installed, new_folder
 from onnx import TensorProto, helper
 
 IOU_THRESHOLD = 0.5
 BUDGET = 0.2  # seconds for each timing
+
+
+class PowerboxesCall(NamedTuple):
+    """A call that another interpreter makes."""
+
+    function: str
+    arguments: tuple
 
 
 def fastest(peers, images):
@@ -24,7 +38,7 @@ def fastest(peers, images):
     has_classes = any(found.class_ids.any() for found in images)
     cv2.setNumThreads(1)
     times = [
-        (seconds([form(found) for found in images], BUDGET), name)
+        (_seconds_per_image(form, images), name)
         for name, forms in peers.items()
         for form in (forms if has_classes else forms[:1])
     ]
@@ -33,18 +47,33 @@ def fastest(peers, images):
     return name, time
 
 
+def _seconds_per_image(form, images):
+    calls = [call for found in images for call in form(found)]
+    timed = _powerboxes_seconds if isinstance(calls[0], PowerboxesCall) else timer.seconds
+    return timed(calls, BUDGET) * len(calls) / len(images)
+
+
+def _powerboxes_seconds(calls, budget):
+    """The fastest peer must not drop out of a table unnoticed, so its absence stops the run."""
+    python = os.environ.get("POWERBOXES_PYTHON")
+    if not python:
+        sys.exit("set POWERBOXES_PYTHON to an interpreter that has powerboxes; see docs/performance.md")
+    file = new_folder() / "calls"
+    file.write_bytes(pickle.dumps([tuple(call) for call in calls]))
+    return float(subprocess.check_output([python, timer.__file__, file, str(budget)]))
+
+
 def by_class(peer):
     """The two forms of a peer that knows no classes: boxes shifted apart by class, and a call for each class."""
 
     def shifted(found):
         _, class_numbers = np.unique(found.class_ids, return_inverse=True)
         shifts = class_numbers[:, None].astype(np.float32) * (np.ptp(found.boxes) + 1)
-        return peer(found.boxes + shifts, found.scores)
+        return [peer(found.boxes + shifts, found.scores)]
 
     def looped(found):
         classes = [found[found.class_ids == class_id] for class_id in np.unique(found.class_ids)]
-        calls = [peer(own.boxes, own.scores) for own in classes]
-        return lambda: [call() for call in calls]
+        return [peer(own.boxes, own.scores) for own in classes]
 
     return [shifted, looped]
 
@@ -95,7 +124,7 @@ def _session():
 
 
 def _powerboxes(function, boxes, scores):
-    return partial(function, boxes, scores.astype(float), IOU_THRESHOLD, 0.0)
+    return PowerboxesCall(function, (boxes, scores.astype(float), IOU_THRESHOLD, 0.0))
 
 
 def _torchvision(boxes, scores):
@@ -111,32 +140,32 @@ def _table(found):
 
 
 def _supervision(function, found):
-    return partial(function, _table(found), IOU_THRESHOLD, supervision.OverlapMetric.IOS)
+    return [partial(function, _table(found), IOU_THRESHOLD, supervision.OverlapMetric.IOS)]
 
 
 def _sahi(name, found):
     from sahi.postprocess import combine
 
-    return partial(getattr(combine, name), _table(found), "IOS", IOU_THRESHOLD)
+    return [partial(getattr(combine, name), _table(found), "IOS", IOU_THRESHOLD)]
 
 
 def _opencv_rotated(found):
-    return partial(cv2.dnn.NMSBoxesRotated, as_opencv(found.rotated), found.scores, 0, IOU_THRESHOLD)
+    return [partial(cv2.dnn.NMSBoxesRotated, as_opencv(found.rotated), found.scores, 0, IOU_THRESHOLD)]
 
 
 def _powerboxes_rotated(function, found):
-    return _powerboxes(function, found.rotated * [1, 1, 1, 1, 180 / np.pi], found.scores)
+    return [_powerboxes(function, found.rotated * [1, 1, 1, 1, 180 / np.pi], found.scores)]
 
 
-POWERBOXES_R_TREE = {"powerboxes R-tree": by_class(partial(_powerboxes, powerboxes.rtree_nms))}
-POWERBOXES = {"powerboxes": by_class(partial(_powerboxes, powerboxes.nms))} | POWERBOXES_R_TREE
+POWERBOXES_R_TREE = {"powerboxes R-tree": by_class(partial(_powerboxes, "rtree_nms"))}
+POWERBOXES = {"powerboxes": by_class(partial(_powerboxes, "nms"))} | POWERBOXES_R_TREE
 USUAL_NMS = {"OpenCV": by_class(_opencv), "onnxruntime": by_class(_onnxruntime)}
 IOS_NMS = {"supervision": [partial(_supervision, supervision.box_non_max_suppression)]}
 MERGE = {"supervision": [partial(_supervision, supervision.box_non_max_merge)]}
 ROTATED = {
     "OpenCV": [_opencv_rotated],
-    "powerboxes": [partial(_powerboxes_rotated, powerboxes.rotated_nms)],
-    "powerboxes R-tree": [partial(_powerboxes_rotated, powerboxes.rtree_rotated_nms)],
+    "powerboxes": [partial(_powerboxes_rotated, "rotated_nms")],
+    "powerboxes R-tree": [partial(_powerboxes_rotated, "rtree_rotated_nms")],
 }
 if installed("torchvision"):
     USUAL_NMS["torchvision"] = by_class(_torchvision)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import peers
-from common import clustered, command, duration, real_candidates, scratch, seconds, table
+from common import clustered, command, duration, real_candidates, scratch, table
+from timer import seconds
 
 import detpost
 from detpost import dnn, ops
