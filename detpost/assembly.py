@@ -34,7 +34,7 @@ class Runtime:
             self._detectors[key] = load_detector(card, provider=self.provider, threads=self.threads, fast=fast)
         return self._detectors[key]
 
-    def stored(self, entry: DetectionsEntry) -> "proposals.StoredProposer":
+    def stored(self, entry: DetectionsEntry) -> proposals.StoredProposer:
         """The file of detections that an entry names."""
         key = repr([entry.file, entry.names, entry.labels])
         if key not in self._files:

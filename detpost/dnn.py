@@ -27,7 +27,7 @@ from detpost.ops.soft import soft_nms
 SOFT_NMSMETHOD_SOFTNMS_LINEAR = SoftNMSMethod_SOFTNMS_LINEAR = 1
 SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN = SoftNMSMethod_SOFTNMS_GAUSSIAN = 2
 
-Result = np.ndarray | tuple[()]  # OpenCV returns an empty tuple for an empty array
+type Result = np.ndarray | tuple[()]  # OpenCV returns an empty tuple for an empty array
 _INT32 = np.dtype(np.int32)
 _FLOAT32 = np.dtype(np.float32)
 _ROTATED_WIDTH = 5
@@ -66,7 +66,7 @@ def NMSBoxesRotated(
     try:
         rows = [(box.center, box.size, box.angle) if hasattr(box, "angle") else box for box in bboxes]
         boxes = _rectangles([(cx, cy, w, h, math.radians(angle)) for (cx, cy), (w, h), angle in rows], _ROTATED_WIDTH)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ArgumentError("each rotated box must be ((cx, cy), (width, height), degrees)") from None
     return _nms(boxes, scores, None, score_threshold, nms_threshold, eta, top_k, _ROTATED_WIDTH)
 

@@ -69,7 +69,7 @@ def parse_yaml(text: bytes | str, origin: str) -> Any:
     try:
         _check_depth(text, origin)
         root = yaml.compose(text, yaml.CSafeLoader)
-    except (yaml.reader.ReaderError, UnicodeError):
+    except yaml.reader.ReaderError, UnicodeError:
         raise ConfigError(f"{origin}: {_NOT_UTF8}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

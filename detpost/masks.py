@@ -22,7 +22,7 @@ class Mask:
     image_size: tuple[int, int]
 
     @staticmethod
-    def from_full(image: np.ndarray) -> "Mask":
+    def from_full(image: np.ndarray) -> Mask:
         """The mask whose `full()` is this boolean array."""
         size = (image.shape[0], image.shape[1])
         rows = np.flatnonzero(image.any(axis=1))

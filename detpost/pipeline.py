@@ -73,7 +73,7 @@ class Pipeline:
         overrides: Overrides = (),
         provider: str | None = None,
         threads: int | None = None,
-    ) -> "Pipeline":
+    ) -> Pipeline:
         """Load a model and a post-processor.
 
         Args:
@@ -98,7 +98,7 @@ class Pipeline:
         overrides: Overrides = (),
         provider: str | None = None,
         threads: int | None = None,
-    ) -> list["Pipeline"]:
+    ) -> list[Pipeline]:
         """Pipelines that share one loaded model. A config that names no model takes the others'."""
         runtime = Runtime(provider, threads)
         loaded = load_configs(configs, model, overrides, detections=detections)
@@ -113,7 +113,7 @@ class Pipeline:
         return pipelines
 
     @classmethod
-    def _assemble(cls, config: Config, runtime: Runtime) -> "Pipeline":
+    def _assemble(cls, config: Config, runtime: Runtime) -> Pipeline:
         pipeline = cls(build_proposer(config, runtime), config, runtime)
         pipeline._is_assembled = True
         return pipeline
@@ -143,7 +143,7 @@ class Pipeline:
         except MediaError as error:
             raise MediaError(f"{name}: {error}") from None
 
-    def stream(self, source: Any, *, every: int = 1, workers: int | None = None) -> Generator[ImageResult, None, None]:
+    def stream(self, source: Any, *, every: int = 1, workers: int | None = None) -> Generator[ImageResult]:
         """A result for each image or frame of a source, in order. It works on all cores, a few images ahead.
 
         A file that cannot be read gives a result with an `error` and no detections, and a warning in the log. If the
@@ -161,7 +161,7 @@ class Pipeline:
         workers = workers or max(usable_cores() // (self.runtime.threads or 1), 1)
         return streaming.stream(pipeline, source, every=every, workers=workers)
 
-    def _for_many_images(self) -> "Pipeline":
+    def _for_many_images(self) -> Pipeline:
         """This pipeline with one thread per inference, as `detpost run` has it, unless the caller chose `threads`.
 
         An image on each core is faster than all cores on each image. The second copy of the model is loaded once.
@@ -196,7 +196,7 @@ class Pipeline:
             detections = detections.clipped().with_masks()
         return Result(detections, candidates, dropped)
 
-    def with_config(self, config: Config) -> "Pipeline":
+    def with_config(self, config: Config) -> Pipeline:
         """A pipeline for another config. It reuses the proposer, or else any model that is loaded already."""
         if all(getattr(config, key) == getattr(self.config, key) for key in PROPOSAL_KEYS):
             pipeline = Pipeline(self.proposer, config, self.runtime)
@@ -207,7 +207,7 @@ class Pipeline:
             raise ArgumentError(f"this pipeline has a proposer of your own, so these keys cannot change: {keys}")
         return Pipeline._assemble(config, self.runtime)
 
-    def with_settings(self, **changes: Any) -> "Pipeline":
+    def with_settings(self, **changes: Any) -> Pipeline:
         """A pipeline with some top-level config keys replaced, as in `with_settings(score_threshold=0.5)`."""
         keys = self.config.settings() | changes
         if changes.keys() & set(PROPOSAL_KEYS):

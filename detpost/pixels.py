@@ -13,7 +13,7 @@ from detpost.errors import ArgumentError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-PixelRange = tuple[float, float]
+type PixelRange = tuple[float, float]
 """The values of a deep image that become black and white."""
 
 ORIENTATION_TAG = 274  # the same number in EXIF and in TIFF
@@ -86,7 +86,7 @@ def upright_size(height: int, width: int, orientation: int) -> tuple[int, int]:
     return (width, height) if orientation in (5, 6, 7, 8) else (height, width)
 
 
-def from_pillow(image: "Image", pixel_range: PixelRange | None = None) -> np.ndarray:
+def from_pillow(image: Image, pixel_range: PixelRange | None = None) -> np.ndarray:
     """A PIL image of any mode as BGR, with white behind what is transparent. Its orientation is not applied."""
     from PIL import Image  # noqa: PLC0415  (a caller with arrays need not wait for Pillow)
 

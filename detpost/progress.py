@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Callable
 
-Advance = Callable[[int, str], None]
+type Advance = Callable[[int, str], None]
 """Takes the number of steps that were just done, and a note of what is being worked on."""
-Progress = Callable[[str, int], contextlib.AbstractContextManager[Advance]]
+type Progress = Callable[[str, int], contextlib.AbstractContextManager[Advance]]
 """Takes a title and the total number of steps."""
 
 

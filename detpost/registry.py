@@ -4,15 +4,13 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from detpost.errors import ConfigError, unknown
 from detpost.section import normal_name
 
-T = TypeVar("T")
 
-
-class Registry(Generic[T]):
+class Registry[T]:
     """Things of one kind, by name.
 
     Args:

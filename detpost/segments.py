@@ -24,7 +24,7 @@ class RunLengths(NamedTuple):
     y: int = 0
 
     @staticmethod
-    def from_pixels(pixels: np.ndarray, x: int, y: int) -> "RunLengths":
+    def from_pixels(pixels: np.ndarray, x: int, y: int) -> RunLengths:
         """Encode a boolean array whose top left corner is at x, y."""
         changes = np.flatnonzero(np.diff(pixels.ravel(), prepend=False))
         counts = array("q", np.diff(changes, prepend=0, append=pixels.size))
@@ -67,7 +67,7 @@ class RunLengths(NamedTuple):
         return (ends - lengths)[lengths > 0], ends[lengths > 0], line
 
 
-Segment = tuple[array | RunLengths, ...]
+type Segment = tuple[array | RunLengths, ...]
 """The pieces of one object. An array is a polygon: x, y, x, y..."""
 
 

@@ -5,9 +5,8 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _LOG_INTERVAL = 30  # seconds between lines of progress, where there is no terminal
 _UNLIMITED_WIDTH = 1_000_000
 
@@ -98,7 +97,7 @@ def _progress_bar(title: str, total: int | None) -> Iterator[Callable[..., None]
         yield lambda steps=1, note="": bar.update(task, advance=steps, description=printable(note))
 
 
-def track(items: Iterable[T], total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], total: int) -> Iterator[T]:
     """Pass the items on, showing how many of them the detector has done."""
     with progress("detecting", total) as advance:
         for item in items:

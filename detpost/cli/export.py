@@ -66,7 +66,7 @@ def export(
     say(f"ONNX file (opset {exported.opset}) in {out}")
 
 
-def _conditions(check: "Check") -> str:
+def _conditions(check: Check) -> str:
     conditions = []
     if check.lowered_threshold is not None:
         conditions.append(f"with the score threshold at {check.lowered_threshold:.2g}")
@@ -75,7 +75,7 @@ def _conditions(check: "Check") -> str:
     return f"{' and '.join(conditions)}: "
 
 
-def _agreement(check: "Check") -> str:
+def _agreement(check: Check) -> str:
     agreement = check.agreement
     if not agreement.detections:
         return "no detections to compare"
@@ -83,7 +83,7 @@ def _agreement(check: "Check") -> str:
     return f"{agreement.matched:,} of {count(agreement.detections, 'detection')} agree ({errors})"
 
 
-def _added_time(check: "Check") -> str:
+def _added_time(check: Check) -> str:
     added = max(check.seconds - check.model_seconds, 0)  # on a busy machine, noise can exceed it
     time = f"{added * 1e3:.2f} ms per image"
     if not check.model_seconds:

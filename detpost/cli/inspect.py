@@ -88,7 +88,7 @@ def inspect(
         say("nothing was saved; add --card my.yaml to use this result")
 
 
-def _print(result: "Inspection", as_json: bool) -> None:
+def _print(result: Inspection, as_json: bool) -> None:
     facts = result.to_dict()
     if as_json:
         print(json.dumps(facts, indent=2))
@@ -117,7 +117,7 @@ def _lines(key: str, value: Any) -> list[str]:
     return ["unknown" if value is None else str(value)]
 
 
-def _print_search(search: "Search") -> None:
+def _print_search(search: Search) -> None:
     rows: list[list[object]] = [["guess", "agreement", "objects", "photos"]]
     for guess in search.guesses[:_MAX_GUESSES]:
         rows.append([guess, f"{guess.share:.0%}", guess.agreement.objects, len(guess.agreement.comparisons)])

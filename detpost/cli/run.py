@@ -88,7 +88,7 @@ class _ProgressBar(contextlib.ExitStack):
     folder: Path | None = None
     _shown = 0
 
-    def show(self, summary: "Summary") -> None:
+    def show(self, summary: Summary) -> None:
         if self.folder is None:
             Started.value = True
             self.folder = summary.folder
@@ -98,7 +98,7 @@ class _ProgressBar(contextlib.ExitStack):
         self._shown = done
 
 
-def _print_summary(summary: "Summary") -> None:
+def _print_summary(summary: Summary) -> None:
     noun = "frame" if summary.has_videos else "image"
     new_images = summary.images - summary.resumed
     totals = [count(summary.images, noun), count(summary.detections, "detection"), count(summary.failures, "failure")]

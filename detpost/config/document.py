@@ -12,7 +12,7 @@ from detpost.errors import ConfigError, unknown
 from detpost.section import normal_keys, normal_name
 
 PRESETS = {path.stem: path for path in sorted(Path(detpost_configs.__file__).parent.glob("*.yaml"))}
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+type ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 class Document(NamedTuple):

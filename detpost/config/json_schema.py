@@ -11,7 +11,7 @@ from detpost.detector import LAYOUTS, Layout, Preprocess
 from detpost.detector.card import CATALOGUE
 from detpost.postprocess import STAGES
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 _NULL = {"type": "null"}
 
 

@@ -12,9 +12,9 @@ from detpost.config.sources import SOURCE_KEYS, ModelEntry, SourceKeys, source_f
 from detpost.errors import ConfigError
 from detpost.postprocess import Postprocessor, default_stages
 
-_OneSource = str | os.PathLike[str] | Mapping[str, Any]
-ModelSource = _OneSource | Sequence[_OneSource] | None
-DetectionsSource = _OneSource | Sequence[_OneSource] | None
+type _OneSource = str | os.PathLike[str] | Mapping[str, Any]
+type ModelSource = _OneSource | Sequence[_OneSource] | None
+type DetectionsSource = _OneSource | Sequence[_OneSource] | None
 
 
 def load_config(config: ConfigSource = None, model: ModelSource = None, overrides: Overrides = ()) -> Config:

@@ -32,7 +32,7 @@ class Override(NamedTuple):
         return normal_name(self.path[0])
 
 
-Overrides = Iterable[str | Override] | Mapping[str, Any]
+type Overrides = Iterable[str | Override] | Mapping[str, Any]
 
 
 def with_labels(overrides: Overrides, labels: str | os.PathLike[str]) -> list[Override]:

@@ -14,7 +14,7 @@ from detpost.section import Section, normal_keys, normal_name
 
 MAX_SOURCES = 64
 SOURCE_KEYS = ("model", "detections")
-Keys = dict[str, Any]
+type Keys = dict[str, Any]
 Weight = Annotated[float, Field(gt=0, le=1e6, description="how much it counts beside the others when they are fused")]
 
 
@@ -50,7 +50,7 @@ class SourceKeys(NamedTuple):
     detections: list[Keys]
 
     @staticmethod
-    def read(keys: Mapping[str, Any], folder: Path) -> "SourceKeys":
+    def read(keys: Mapping[str, Any], folder: Path) -> SourceKeys:
         """From a config's keys, each of which may be one entry or a list. Relative paths start at `folder`."""
         models = [card_keys(entry, folder) for entry in _entries("model", keys.get("model"))]
         files = [_file_keys(entry, folder) for entry in _entries("detections", keys.get("detections"))]
@@ -61,13 +61,13 @@ class SourceKeys(NamedTuple):
         """Whether there is no entry at all."""
         return not (self.model or self.detections)
 
-    def replaced_by(self, given: "SourceKeys") -> "SourceKeys":
+    def replaced_by(self, given: SourceKeys) -> SourceKeys:
         """The caller's sources in place of all of a config's, if there are any."""
         if given.is_empty:
             return self
         return SourceKeys(_replace(self.model, given.model), _replace(self.detections, given.detections))
 
-    def with_overrides(self, overrides: Sequence[Override]) -> "SourceKeys":
+    def with_overrides(self, overrides: Sequence[Override]) -> SourceKeys:
         """Apply `--set model.KEY` to every model and `--set model.1.KEY` to the second, and likewise for files."""
         sources = self
         for override in overrides:

@@ -13,8 +13,8 @@ from detpost.detections.supervision_format import from_supervision, to_supervisi
 from detpost.detections.views import as_dicts, as_table
 from detpost.errors import ArgumentError
 
-Names = Sequence[str] | Mapping[int, str]
-ClassGroups = Mapping[int, int] | Literal["all"] | None
+type Names = Sequence[str] | Mapping[int, str]
+type ClassGroups = Mapping[int, int] | Literal["all"] | None
 _REQUIRED = ("boxes", "scores", "class_ids", "raw_scores", "rows")
 _POSITION = np.dtype(np.intp)
 _ORIGIN = ("rows", "tiles", "source_ids")  # together they say where a detection came from, finest first
@@ -138,7 +138,7 @@ class Detections:
         sides = self.xywh[:, 2:] if self.rotated is None else self.rotated[:, 2:4]
         return np.abs(sides.prod(axis=1, dtype=np.result_type(sides, np.float32)))
 
-    def of_class(self, *classes: str | int | Iterable[str | int]) -> "Detections":
+    def of_class(self, *classes: str | int | Iterable[str | int]) -> Detections:
         """The detections of some classes, given by name or by id: `of_class("car", "truck")`."""
         wanted: list[int] = []
         for given in classes:
@@ -148,12 +148,12 @@ class Detections:
                 wanted += find_class(item, self.names) if isinstance(item, str) else [int(item)]
         return self[np.isin(self.class_ids, wanted)]
 
-    def best_first(self) -> "Detections":
+    def best_first(self) -> Detections:
         """The same detections by falling score. Of equal scores, the one that the model gave first comes first."""
         origin = [self.__dict__[key] for key in _ORIGIN if key in self.__dict__]
         return self[np.lexsort([*origin, -self.scores])]
 
-    def replace(self, *, names: Names | None = None, **columns: ArrayLike | None) -> "Detections":
+    def replace(self, *, names: Names | None = None, **columns: ArrayLike | None) -> Detections:
         """A copy with other class names, or with columns set, added or, where None, removed."""
         merged = self.__dict__.copy()
         for key, column in columns.items():
@@ -168,7 +168,7 @@ class Detections:
         shared = self._shared if names is None else self._shared._replace(names=names_tuple(names))
         return _assemble(merged, shared)
 
-    def take(self, positions: Any, **columns: np.ndarray) -> "Detections":
+    def take(self, positions: Any, **columns: np.ndarray) -> Detections:
         """A quicker `self[positions].replace(**columns)`, for new arrays of boxes or scores."""
         if type(positions) is not np.ndarray or positions.dtype is not _POSITION or positions.ndim != 1:
             positions = self._positions(positions)
@@ -181,29 +181,29 @@ class Detections:
             taken[key] = column
         return _assemble(taken, self._shared)
 
-    def with_class_groups(self, groups: ClassGroups) -> "Detections":
+    def with_class_groups(self, groups: ClassGroups) -> Detections:
         """A copy whose `groups` follow a mapping from class id to group, or are all one, or, for None, the classes."""
         table = groups if isinstance(groups, str) else ClassTable(groups) if groups else None
         return _assemble(self.__dict__.copy(), _Shared(self.names, table, self.image_size))
 
-    def with_metadata_of(self, other: "Detections") -> "Detections":
+    def with_metadata_of(self, other: Detections) -> Detections:
         """A copy with the class groups and the image size of `other`, and with its names if these have none."""
         if self._shared is other._shared:
             return self
         return _assemble(self.__dict__.copy(), other._shared._replace(names=self.names or other.names))
 
-    def with_image_size(self, image_size: Sequence[int]) -> "Detections":
+    def with_image_size(self, image_size: Sequence[int]) -> Detections:
         """A copy that knows its image's height and width."""
         size = (int(image_size[0]), int(image_size[1]))
         return _assemble(self.__dict__.copy(), _Shared(self.names, self._shared.groups, size))
 
-    def clipped(self) -> "Detections":
+    def clipped(self) -> Detections:
         """A copy whose boxes end at the edges of the image, if its size is known."""
         if self.image_size is None:
             return self
         return self.replace(boxes=clip_boxes(self.boxes, self.image_size))
 
-    def with_masks(self) -> "Detections":
+    def with_masks(self) -> Detections:
         """A copy in which `mask_logits` are built into `masks`, each inside its box as that is now.
 
         Building is slow, so a pipeline does it for the final detections only. Without `mask_logits`, nothing changes.
@@ -222,12 +222,12 @@ class Detections:
         return to_supervision(self.with_masks().columns, self.labels)
 
     @staticmethod
-    def from_supervision(detections: Any) -> "Detections":
+    def from_supervision(detections: Any) -> Detections:
         """The same as one of supervision's `Detections`. Where that has no confidence, every score is 1."""
         return Detections(**from_supervision(detections))
 
     @staticmethod
-    def concatenate(parts: Iterable["Detections"]) -> "Detections":
+    def concatenate(parts: Iterable[Detections]) -> Detections:
         """Join one or more sets that have the same columns.
 
         Where their names differ, classes meet by name and are numbered anew, so every label stays true.
@@ -240,7 +240,7 @@ class Detections:
         columns = {key: np.concatenate([part.__dict__[key] for part in parts]) for key in parts[0].__dict__}
         return _assemble(columns, parts[0]._shared)
 
-    def __getitem__(self, index: Any) -> "Detections":
+    def __getitem__(self, index: Any) -> Detections:
         if type(index) is slice:
             return _assemble({key: column[index] for key, column in self.__dict__.items()}, self._shared)
         return self.take(index)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
-Allocator = Callable[[str, tuple[int, ...], DTypeLike], np.ndarray]
+type Allocator = Callable[[str, tuple[int, ...], DTypeLike], np.ndarray]
 """Gives an uninitialised array, from the name of its role, its shape and its type."""
 
 _MOST_KEPT_BYTES = 32 * 2**20  # per role: a float32 input of 1,600 x 1,600

@@ -17,7 +17,7 @@ from detpost.section import Section, normal_keys, normal_name
 DEFAULT_MODEL = "yolox-nano"
 _FOLDER = Path(detpost_models.__file__).parent
 CATALOGUE = {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
-Model = str | os.PathLike[str] | Mapping[str, Any] | None
+type Model = str | os.PathLike[str] | Mapping[str, Any] | None
 InputValue = Literal["height_width", "width_height", "ones"] | list[float]
 """What an input other than the image is fed: the image input's size in either order, ones, or fixed numbers."""
 
@@ -61,7 +61,7 @@ class Card(Section):
         return {key: getattr(self, key) for key in Card.model_fields if key in self.model_fields_set}
 
     @functools.cached_property
-    def resolved(self) -> "Card":
+    def resolved(self) -> Card:
         """This card on top of the card or catalogue entry that its `file` names. The result's `file` is the model."""
         if self.file in CATALOGUE:
             entry = card_keys(read_yaml(CATALOGUE[self.file]), _FOLDER)

@@ -124,7 +124,7 @@ def _settle_or_stop(hypotheses: Hypotheses, family: str, match: Match, keys: dic
 def _passing(hypotheses: Hypotheses, family: str, match: Match, keys: dict[str, Any]) -> list[Hypothesis]:
     try:
         _, passing = _settle(hypotheses, family, match, keys)
-    except (ModelError, ConfigError):  # its grid or its columns do not fit after all
+    except ModelError, ConfigError:  # its grid or its columns do not fit after all
         return []
     return passing
 

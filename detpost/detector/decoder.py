@@ -18,7 +18,7 @@ from detpost.detector.preprocess import Placement, Preprocess
 from detpost.errors import ArgumentError, listing
 from detpost.pixels import as_bgr
 
-Outputs = Mapping[str, np.ndarray] | Sequence[np.ndarray] | np.ndarray
+type Outputs = Mapping[str, np.ndarray] | Sequence[np.ndarray] | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Decoder:
     output_names: tuple[str, ...] = ()
 
     @staticmethod
-    def from_model(model: str | os.PathLike[str] | Mapping[str, Any]) -> "Decoder":
+    def from_model(model: str | os.PathLike[str] | Mapping[str, Any]) -> Decoder:
         """The decoder for a catalogue name, an ONNX file or a model card."""
         detector = load_detector(Card.parse(card_keys(model, Path()), "model"), rewrite=False)
         return Decoder(detector.layout, detector.preprocess, detector.names, detector.session.output_names)

@@ -19,7 +19,7 @@ from detpost.detector.preprocess import Placement
 from detpost.detector.tables import Table, first_picked, pick_tables, take_boxes
 from detpost.errors import ModelError, listing
 
-Outputs = Mapping[str, np.ndarray]
+type Outputs = Mapping[str, np.ndarray]
 _ROUNDING_MARGIN = 0.999  # keeps a row whose score passes the threshold only after float32 has rounded it
 
 # NumPy for `decode_tables`. Functions such as np.take cost microseconds more than the methods that they wrap.

@@ -50,7 +50,7 @@ class Detector:
         """What messages call the model."""
         return self.session.name
 
-    def with_preprocess(self, preprocess: Preprocess) -> "Detector":
+    def with_preprocess(self, preprocess: Preprocess) -> Detector:
         """The same model, fed differently. A size other than a fixed input's is a ModelError unless it runs so."""
         return dataclasses.replace(self, session=self.session.taking(preprocess), preprocess=preprocess)
 

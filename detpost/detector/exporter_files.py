@@ -42,7 +42,7 @@ def preprocessing_beside(session: Session, model: Path) -> dict[str, Any]:
         else:
             steps = read_json(path, MEGABYTE)["pipeline"]["tasks"][0]["transforms"]
         keys = _keys_of_steps([_Step.model_validate(step) for step in steps])
-    except (LookupError, TypeError, pydantic.ValidationError):
+    except LookupError, TypeError, pydantic.ValidationError:
         problem = "its pre-processing steps are not as the exporter writes them"
         raise ConfigError(f"{path}: {problem}; export the model again, or move this file away") from None
     Preprocess.parse(keys, str(path))

@@ -96,7 +96,7 @@ class Graph:
             return None
         try:
             inferred = onnx.shape_inference.infer_shapes(self._model, data_prop=True)
-        except (onnx.shape_inference.InferenceError, ValueError):  # ValueError: over protobuf's limit of 2 GB
+        except onnx.shape_inference.InferenceError, ValueError:  # ValueError: over protobuf's limit of 2 GB
             return None
         for value in inferred.graph.value_info:
             axes = value.type.tensor_type.shape.dim  # batch, classes, boxes

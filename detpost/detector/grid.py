@@ -9,9 +9,9 @@ import numpy as np
 
 from detpost.detector.layout import Layout
 
-Size = tuple[int, int]
+type Size = tuple[int, int]
 """Height and width, in pixels or cells."""
-Array = Any
+type Array = Any
 """An array of any library that follows the array API."""
 
 _USUAL_PYRAMIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32), (4, 8, 16, 32, 64), (8, 16, 32, 64, 128))

@@ -36,7 +36,7 @@ def read_processor(path: Path, any_size: bool) -> dict[str, Any]:
         raise ConfigError(f"{path}: expected a JSON object; export the model again, or delete this file")
     try:
         keys = _resizing(config, any_size) | _normalisation(config)
-    except (TypeError, ZeroDivisionError):
+    except TypeError, ZeroDivisionError:
         raise ConfigError(f"{path}: size and rescale_factor must be positive numbers") from None
     Preprocess.parse(keys, str(path))
     return keys

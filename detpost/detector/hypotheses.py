@@ -86,7 +86,7 @@ class Hypotheses:
         for variant in self._variants(match):
             try:
                 hypothesis = self._read(family, variant, layout_keys, variant=variant.why)
-            except (ModelError, ConfigError):
+            except ModelError, ConfigError:
                 continue
             if (hypothesis.detector.layout, hypothesis.detector.preprocess) not in seen:
                 seen.append((hypothesis.detector.layout, hypothesis.detector.preprocess))

@@ -141,6 +141,6 @@ class Layout(Section):
                 keys[key] = value[0]
         return keys
 
-    def changed(self, **keys: Any) -> "Layout":
+    def changed(self, **keys: Any) -> Layout:
         """A copy with some keys replaced."""
         return Layout.parse(self.settings() | keys)

@@ -47,15 +47,13 @@ class MaskLogits:
         )
         return Mask(left, top, logits > 0, self.image_size)
 
-    def moved(
-        self, scale: tuple[float, float], offset: tuple[float, float], image_size: tuple[int, int]
-    ) -> "MaskLogits":
+    def moved(self, scale: tuple[float, float], offset: tuple[float, float], image_size: tuple[int, int]) -> MaskLogits:
         """The same mask on another image, whose points are this one's * scale + offset."""
         new_scale = (self.scale[0] / scale[0], self.scale[1] / scale[1])
         new_offset = (self.offset[0] - offset[0] * new_scale[0], self.offset[1] - offset[1] * new_scale[1])
         return MaskLogits(self.prototypes, self.coefficients, new_scale, new_offset, image_size)
 
-    def cropped_around(self, box: np.ndarray) -> "MaskLogits":
+    def cropped_around(self, box: np.ndarray) -> MaskLogits:
         """The same mask in and around an xyxy box, and nothing further out. It holds no prototypes, so it is small."""
         left, top, right, bottom = np.nan_to_num(box).tolist()
         margin = _CROP_MARGIN * max(right - left, bottom - top, 0)

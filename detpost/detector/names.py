@@ -75,7 +75,7 @@ def literal(metadata: Mapping[str, str], key: str) -> Any:
     """A metadata value that was written with Python's str(), or None if there is no such value."""
     try:
         return ast.literal_eval(metadata.get(key, "")[:_MAX_METADATA_LENGTH])
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+    except ValueError, TypeError, SyntaxError, MemoryError, RecursionError:
         return None
 
 

@@ -51,7 +51,7 @@ class Placement(NamedTuple):
         pairs = points.shape[-1] // 2
         return (points - np.array(self.offset * pairs, np.float32)) / np.array(self.scale * pairs, np.float32)
 
-    def of_part(self, left: float, top: float, zoom: tuple[float, float] = (1, 1)) -> "Placement":
+    def of_part(self, left: float, top: float, zoom: tuple[float, float] = (1, 1)) -> Placement:
         """The placement of a source of which the image was the part from (left, top), scaled by `zoom`."""
         scale = self.scale[0] * zoom[0], self.scale[1] * zoom[1]
         offset = self.offset[0] - left * scale[0], self.offset[1] - top * scale[1]
@@ -91,7 +91,7 @@ class Preprocess(Section):
         """Whether the input's size depends on the image's, which needs a dynamic input shape."""
         return self.resize in ("shrink", "shortest_edge")
 
-    def changed(self, **keys: Any) -> "Preprocess":
+    def changed(self, **keys: Any) -> Preprocess:
         """A copy with some keys replaced."""
         return Preprocess.parse(self.settings() | keys)
 

@@ -39,7 +39,7 @@ class Probe:
     metadata: Mapping[str, str]
     inputs: tuple[str, ...]
     any_size: bool
-    graph: Callable[[], "Graph"]
+    graph: Callable[[], "Graph"]  # noqa: UP037 (unquoted, `inspect.signature(Probe)` would fail)
     path: Path | None = None
 
     def shaped(self, ndim: int, width: int | None = None) -> list[str]:

@@ -50,7 +50,7 @@ def open_runtime(source: Path | bytes, name: str, device: Device, threads: int) 
         source = source.read_bytes()
     complaints = _preload_cuda() if device.provider in (CUDA, TENSORRT) else ""
     try:
-        runtime = _start(source, device, threads)
+        runtime = onnxruntime.InferenceSession(source, _options(threads), device.providers(), enable_fallback=0)
     except Exception as error:  # onnxruntime's errors share no base class
         if device.provider == CPU:
             advice = "export the model to ONNX, or fetch it again if it is cut short or a Git LFS pointer"
@@ -70,18 +70,6 @@ def open_runtime(source: Path | bytes, name: str, device: Device, threads: int) 
 def reason(error: Exception) -> str:
     """The gist of an onnxruntime error, on one line."""
     return " ".join(str(error).split(" : ")[-1].split())[:_MAX_REASON_LENGTH]
-
-
-def _start(source: Path | bytes, device: Device, threads: int) -> Any:
-    try:
-        return onnxruntime.InferenceSession(source, _options(threads), device.providers(), enable_fallback=0)
-    except Exception as error:
-        if "implementation for ConvInteger" not in str(error):
-            raise
-    from detpost.detector.unsigned_weights import with_unsigned_weights  # noqa: PLC0415  (onnx is slow to import)
-
-    unsigned = with_unsigned_weights(source)
-    return onnxruntime.InferenceSession(unsigned, _options(threads), device.providers(), enable_fallback=0)
 
 
 def _short_name(provider: str) -> str:
@@ -128,9 +116,6 @@ def _options(threads: int) -> Any:
 
 
 def _runs_a_part(runtime: Any, provider: str) -> bool:
-    if not hasattr(runtime, "get_provider_graph_assignment_info"):
-        # onnxruntime 1.23 cannot tell. Of the providers that start, only Azure's never runs a local graph.
-        return provider != "AzureExecutionProvider"
     return any(part.ep_name == provider for part in runtime.get_provider_graph_assignment_info())
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,14 +27,14 @@ class Match:
     names: tuple[str, ...] = ()
     score_threshold: float | None = None
     """The makers' threshold, for a family whose scores run so high that the usual default passes mostly false boxes."""
-    variants: tuple["Match", ...] = ()
+    variants: tuple[Match, ...] = ()
     """Other known exports of the family with the same shapes. One is used if it alone passes the checks."""
     assumed: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """By layout key, the values that the file does not hold, in words. Users are told unless a card states them."""
     doubtful: bool = False
     """Whether what is assumed is so likely to be wrong that the family must be asked for."""
 
-    def with_variant(self, why: str, *, layout: Layout | None = None, preprocess: Preprocess | None = None) -> "Match":
+    def with_variant(self, why: str, *, layout: Layout | None = None, preprocess: Preprocess | None = None) -> Match:
         """This match with one more variant, which differs in its layout, its pre-processing or both."""
         variant = dataclasses.replace(
             self, why=why, layout=layout or self.layout, preprocess=preprocess or self.preprocess, variants=()
@@ -43,12 +42,11 @@ class Match:
         return dataclasses.replace(self, variants=(*self.variants, variant))
 
 
-Family = Callable[[Probe], Match | None]
+type Family = Callable[[Probe], Match | None]
 LAYOUTS: Registry[Family] = Registry("layout", "detpost.detector.layouts", "detpost.layouts", callable)
-F = TypeVar("F", bound=Family)
 
 
-def register_layout(name: str) -> Callable[[F], F]:
+def register_layout[F: Family](name: str) -> Callable[[F], F]:
     """A decorator for a function from a `Probe` to a `Match`, or to None where the shapes do not fit."""
 
     def decorate(family: F) -> F:

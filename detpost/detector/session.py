@@ -167,20 +167,20 @@ class Session:
             numbers = list(rule)
         return np.array(numbers, ndmin=len(value.shape)).astype(_dtype(value))
 
-    def variant(self, source: Path | bytes, *, threads: int | None = None) -> "Session":
+    def variant(self, source: Path | bytes, *, threads: int | None = None) -> Session:
         """A session of a rewritten graph that stands for this file."""
         provider, own_threads, input_values = self._options
         session = Session(source, self.name, provider, threads or own_threads, input_values, lazy=self._is_lazy)
         session.sha256 = self.sha256
         return session
 
-    def draft(self, blob: np.ndarray) -> "Draft":
+    def draft(self, blob: np.ndarray) -> Draft:
         """A copy of the graph to rewrite. It can look at its own values for this input."""
         from detpost.detector.rewrites.draft import Draft  # noqa: PLC0415  (onnx is slow to import)
 
         return Draft(self.graph.whole_model(), lambda source: Session(source, self.name, *self._options).run(blob))
 
-    def taking(self, preprocess: Preprocess) -> "Session":
+    def taking(self, preprocess: Preprocess) -> Session:
         """This session if it takes the inputs that `preprocess` makes, or else `any_size`."""
         sides = zip(self.fixed_size, preprocess.size)
         if any(fixed and (preprocess.follows_image_size or fixed != wanted) for fixed, wanted in sides):
@@ -188,7 +188,7 @@ class Session:
         return self
 
     @functools.cached_property
-    def any_size(self) -> "Session":
+    def any_size(self) -> Session:
         """The same graph with a dynamic height and width. A ModelError if its size cannot be freed."""
         if not any(self.fixed_size):
             return self
@@ -206,7 +206,7 @@ class Session:
         return session
 
     @functools.cached_property
-    def graph(self) -> "Graph":
+    def graph(self) -> Graph:
         """The file's nodes and constants."""
         from detpost.detector.graph import Graph  # noqa: PLC0415  (onnx is slow to import)
 
@@ -304,7 +304,7 @@ class Session:
         freed.run(np.zeros((1, self.channels, *other_size), np.float32))  # this raises if a size is still baked in
         return source
 
-    def _outputs_grow_with_the_input(self, session: "Session") -> bool:
+    def _outputs_grow_with_the_input(self, session: Session) -> bool:
         """Whether the graph follows its input's size. One that resizes to a size of its own would misplace boxes."""
         height, width = (side or _TRIAL_SIDE for side in self.fixed_size)
         shapes = []

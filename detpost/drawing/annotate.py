@@ -28,7 +28,7 @@ from detpost.drawing.text import Font, chip, paste
 from detpost.errors import ArgumentError
 from detpost.pixels import as_bgr
 
-Trails = Mapping[int, ArrayLike]  # each track's recent (x, y) points, oldest first
+type Trails = Mapping[int, ArrayLike]  # each track's recent (x, y) points, oldest first
 
 # The size of an image or a box is the side of a square with its area. A line is as thick as the smaller of these two.
 _LINE_SHARE_OF_IMAGE = 1 / 230

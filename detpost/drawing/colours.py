@@ -6,7 +6,7 @@ import functools
 from detpost.detections import Detections
 from detpost.drawing.style import Style
 
-Colour = tuple[int, int, int]  # blue, green, red
+type Colour = tuple[int, int, int]  # blue, green, red
 
 WHITE = (255, 255, 255)
 DARK = (38, 32, 30)

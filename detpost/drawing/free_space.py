@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-Rectangle = Sequence[int]  # left, top, right, bottom, in pixels; the right and bottom are just outside it
-Obstacle = list[float]  # a rectangle, and then its allowance
+type Rectangle = Sequence[int]  # left, top, right, bottom, in pixels; the right and bottom are just outside it
+type Obstacle = list[float]  # a rectangle, and then its allowance
 
 MAX_HIDDEN_SHARE = 0.2  # of any one box, by all labels together
 

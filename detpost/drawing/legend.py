@@ -20,7 +20,7 @@ _MAX_ROWS = 16
 _MAX_NAME_LETTERS = 24
 _TEXT_SIZE = 0.8  # relative to a label's
 
-_Row = tuple[str, Colour | None]  # the text, and the colour of the swatch before it
+type _Row = tuple[str, Colour | None]  # the text, and the colour of the swatch before it
 
 
 def draw_legend(

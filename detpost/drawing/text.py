@@ -11,7 +11,7 @@ import numpy as np
 from detpost.drawing.colours import WHITE, Colour
 from detpost.errors import ArgumentError
 
-Font = str | Path | None
+type Font = str | Path | None
 
 _MAX_LETTERS = 200
 _MIN_HEIGHT = 9  # below this, text cannot be read

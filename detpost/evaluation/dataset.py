@@ -22,7 +22,7 @@ from detpost.postprocess import Postprocessor, PostprocessSettings
 from detpost.progress import Progress, silent
 from detpost.proposals import StoredProposer
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 # A thinned set keeps this many of each source's candidates per image, or per labelled object if that is more.
 _CANDIDATES_PER_IMAGE = 1000
 _CANDIDATES_PER_OBJECT = 25

@@ -74,11 +74,11 @@ class Matches:
         """How many of the `LEVELS` each score is above."""
         return np.searchsorted(LEVELS.astype(np.float32), self.scores)
 
-    def where(self, keep: np.ndarray) -> "Matches":
+    def where(self, keep: np.ndarray) -> Matches:
         """Some of the matches, by mask or by position."""
         return Matches(*(getattr(self, field.name)[keep] for field in dataclasses.fields(self)))
 
-    def capped(self, cap: int, class_cap: int | None = None) -> "Matches":
+    def capped(self, cap: int, class_cap: int | None = None) -> Matches:
         """The same, with `within_cap` for the best `cap` of each image, and of those `class_cap` of each class."""
         within_cap = _ranks_in_runs(self.images) < cap
         if class_cap is not None and class_cap < cap:
@@ -88,7 +88,7 @@ class Matches:
         return dataclasses.replace(self, within_cap=within_cap)
 
     @staticmethod
-    def concatenate(parts: Sequence["Matches"]) -> "Matches":
+    def concatenate(parts: Sequence[Matches]) -> Matches:
         """The matches of several sets of images."""
         names = [field.name for field in dataclasses.fields(Matches)]
         return Matches(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
@@ -100,7 +100,7 @@ class Matches:
         return Curves(precision[counts > 0], recall[counts > 0])
 
     @functools.cached_property
-    def _ranked(self) -> "Matches":
+    def _ranked(self) -> Matches:
         """Those within the cap, class after class and best first."""
         return self.where(_by_class(self.scores, self.class_ids, np.flatnonzero(self.within_cap).astype(np.uint32)))
 

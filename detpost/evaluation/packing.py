@@ -11,7 +11,7 @@ import numpy as np
 from detpost.detections import Detections, unchecked_detections
 from detpost.files import write_atomically
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 _NARROWED = ":int64"  # ends the name of a column that is held in a smaller type
 
 
@@ -23,7 +23,7 @@ class Packed(NamedTuple):
     image_size: tuple[int, int] | None = None
 
     @staticmethod
-    def of(candidates: Detections) -> "Packed":
+    def of(candidates: Detections) -> Packed:
         """Pack candidates. Nothing is lost."""
         arrays = {}
         for key, column in candidates.columns.items():

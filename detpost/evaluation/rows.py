@@ -31,7 +31,7 @@ class Row:
     postprocess_ms: float
 
     @staticmethod
-    def of(title: str, outcome: Outcome, gain: tuple[float, float, float] | None, postprocess_ms: float) -> "Row":
+    def of(title: str, outcome: Outcome, gain: tuple[float, float, float] | None, postprocess_ms: float) -> Row:
         """The row of an outcome, given what its `gain` returned."""
         return Row(
             title,

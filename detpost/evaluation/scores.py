@@ -12,7 +12,7 @@ from detpost.evaluation.similarity import Found, RotatedIoU
 from detpost.evaluation.thresholds import Tally
 from detpost.pipeline import Pipeline
 
-Figures = dict[str, float]
+type Figures = dict[str, float]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

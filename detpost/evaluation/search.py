@@ -26,7 +26,7 @@ _MOST_VARIATIONS = 8  # of one stage's choices
 _WEIGHT_FACTORS = (0.5, 2)
 _F1_PRICE = 3  # what a point of F1 below the starting config's costs in AP. Such a config could not be written
 _NEUTRAL_THRESHOLD = 0.25  # trials replace it. It is high enough to ask for no weak candidates
-Criterion = typing.Literal["worth", "goal", "f1"]
+type Criterion = typing.Literal["worth", "goal", "f1"]
 """The goal's figure less the price of any F1 that is lost for it; that figure alone; or F1 at the best threshold."""
 
 
@@ -38,11 +38,11 @@ class Recipe(NamedTuple):
     weights: tuple[float, ...]
 
     @staticmethod
-    def of(pipeline: Pipeline) -> "Recipe":
+    def of(pipeline: Pipeline) -> Recipe:
         """The recipe that a pipeline follows."""
         return Recipe(tuple(pipeline.postprocess.stages), pipeline.config.multi_label, tuple(pipeline.config.weights))
 
-    def with_stages(self, *stages: Stage) -> "Recipe":
+    def with_stages(self, *stages: Stage) -> Recipe:
         """The recipe with another chain."""
         return self._replace(stages=stages)
 

@@ -20,7 +20,7 @@ class Tally(NamedTuple):
     objects: float
 
     @staticmethod
-    def of(matches: Matches, counts: np.ndarray, weights: np.ndarray) -> "Tally":
+    def of(matches: Matches, counts: np.ndarray, weights: np.ndarray) -> Tally:
         """The tally when each image counts `weights` times, which makes `counts` objects of each class."""
         right = float(weights[matches.images[matches.is_right]].sum())
         false = float(weights[matches.images[matches.is_false]].sum())

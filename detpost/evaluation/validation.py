@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
         """One of the figures on the images as they are."""
         return float(self.resampled[name][0])
 
-    def gain(self, other: "Outcome", name: str) -> tuple[float, float, float]:
+    def gain(self, other: Outcome, name: str) -> tuple[float, float, float]:
         """By how much a figure is above another outcome's, and the ends of a 95% interval for that."""
         gains = self.resampled[name] - other.resampled[name]
         low, high = np.quantile(gains[1:], [0.025, 0.975])

@@ -29,7 +29,7 @@ class Agreement:
     box_error: float = 0.0
     score_error: float = 0.0
 
-    def __add__(self, other: "Agreement") -> "Agreement":
+    def __add__(self, other: Agreement) -> Agreement:
         return Agreement(
             self.detections + other.detections,
             self.matched + other.matched,

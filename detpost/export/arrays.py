@@ -6,7 +6,7 @@ import ndonnx as ndx
 import numpy as np
 import spox.opset.ai.onnx.v21 as op
 
-Array = Any
+type Array = Any
 """An ndonnx array, or where that makes sense a Python number."""
 
 _TINY = float(np.finfo(np.float32).tiny)

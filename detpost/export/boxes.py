@@ -30,17 +30,17 @@ class Boxes:
         self.groups = groups
 
     @classmethod
-    def from_xyxy(cls, xyxy: Array, groups: Array, inclusive: bool) -> "Boxes":
+    def from_xyxy(cls, xyxy: Array, groups: Array, inclusive: bool) -> Boxes:
         """From an array whose last axis is x1, y1, x2 and y2."""
         xyxy = ndx.clip(xyxy, -_FARTHEST, _FARTHEST)
         if inclusive:
             xyxy = xyxy + np.array([0, 0, 1, 1], np.float32)
         return cls([take(xyxy, side, axis=xyxy.ndim - 1) for side in range(4)], groups, inclusive)
 
-    def __getitem__(self, rows: Array) -> "Boxes":
+    def __getitem__(self, rows: Array) -> Boxes:
         return Boxes([take(side, rows) for side in self._sides], take(self.groups, rows), self._inclusive)
 
-    def moved_to(self, xyxy: Array) -> "Boxes":
+    def moved_to(self, xyxy: Array) -> Boxes:
         """Boxes of the same groups in other places."""
         return Boxes.from_xyxy(xyxy, self.groups, self._inclusive)
 
@@ -49,13 +49,13 @@ class Boxes:
         """Each box's width times its height."""
         return (self.right - self.left) * (self.bottom - self.top)
 
-    def shared_area(self, other: "Boxes") -> Array:
+    def shared_area(self, other: Boxes) -> Array:
         """The area that each pair has in common, whatever their groups."""
         width = ndx.minimum(self.right, other.right) - ndx.maximum(self.left, other.left)
         height = ndx.minimum(self.bottom, other.bottom) - ndx.maximum(self.top, other.top)
         return ndx.maximum(width, 0.0) * ndx.maximum(height, 0.0)
 
-    def overlap(self, other: "Boxes", measure: str = "iou") -> Array:
+    def overlap(self, other: Boxes, measure: str = "iou") -> Array:
         """Each pair's "iou", "ios" or "diou", as the stage `nms` defines them. It is 0 across groups."""
         shared = self.shared_area(other)
         whole = ndx.minimum(self.areas, other.areas) if measure == "ios" else other.areas + self.areas - shared

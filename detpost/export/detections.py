@@ -29,7 +29,7 @@ class TracedDetections:
             return self.columns.get(name)
         raise AttributeError(f"traced detections have no {name!r}")
 
-    def __getitem__(self, index: Array) -> "TracedDetections":
+    def __getitem__(self, index: Array) -> TracedDetections:
         """The detections at some positions, or where a condition holds."""
         rows = flatnonzero(index) if index.dtype == ndx.bool else index
         return self.replace(**{name: take(column, rows) for name, column in self.columns.items()})
@@ -39,24 +39,24 @@ class TracedDetections:
         """How many there are."""
         return size(self.scores)
 
-    def replace(self, **columns: Array) -> "TracedDetections":
+    def replace(self, **columns: Array) -> TracedDetections:
         """A copy with some columns set or added."""
         return dataclasses.replace(self, columns=self.columns | columns)
 
-    def above(self, threshold: Array) -> "TracedDetections":
+    def above(self, threshold: Array) -> TracedDetections:
         """Those whose scores are greater than a threshold."""
         return self[self.scores > threshold]
 
-    def by_score(self) -> "TracedDetections":
+    def by_score(self) -> TracedDetections:
         """The same by falling score. Equal scores keep their order."""
         return self[by_score(self.scores)]
 
-    def best_first(self) -> "TracedDetections":
+    def best_first(self) -> TracedDetections:
         """The same by falling score. Of equal scores, the one that the model gave first comes first."""
         by_row = ndx.argsort(self.rows, stable=True)
         return self[take(by_row, by_score(take(self.scores, by_row)))]
 
-    def clipped(self) -> "TracedDetections":
+    def clipped(self) -> TracedDetections:
         """A copy whose boxes end at the edges of the image, if there is one."""
         if self.image_size is None:
             return self
@@ -64,7 +64,7 @@ class TracedDetections:
         return self.replace(boxes=ndx.minimum(ndx.maximum(self.boxes, 0.0), limits))
 
     @staticmethod
-    def concatenate(parts: Sequence["TracedDetections"]) -> "TracedDetections":
+    def concatenate(parts: Sequence[TracedDetections]) -> TracedDetections:
         """Join sets that have the same columns."""
         return parts[0].replace(
             **{name: ndx.concat([part.columns[name] for part in parts]) for name in parts[0].columns}

@@ -92,7 +92,7 @@ def export_onnx(
 
     try:
         graph = subject.build()
-    except (DetpostError, MemoryError):
+    except DetpostError, MemoryError:
         raise
     except Exception as error:  # ONNX's tools are stricter than onnxruntime, and their errors share no base class
         raise ModelError(f"{out.name} cannot be built: {type(error).__name__}: {reason(error)}") from error

@@ -13,9 +13,9 @@ import spox.opset.ai.onnx.v21 as op
 from detpost.detector import Detector
 from detpost.detector.rewriting import rewrite
 from detpost.detector.session import Session
-from detpost.detector.unsigned_weights import make_weights_unsigned
 from detpost.errors import ModelError
 from detpost.export.arrays import Array, call
+from detpost.export.unsigned_weights import make_weights_unsigned
 
 OPSET = 21
 """The one that ndonnx writes. onnxruntime reads it from version 1.18 on, in every build."""

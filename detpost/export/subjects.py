@@ -44,14 +44,14 @@ class WholePipeline:
     @staticmethod
     def load(
         config: Config, *, photos: str | os.PathLike[str] | None, channels: str, provider: str | None
-    ) -> "WholePipeline":
+    ) -> WholePipeline:
         """With the model as the user's file has it, and not as it would be rewritten for this machine."""
         images = Images(photos, config.pixel_range)
         detector = load_detector(config.models[0], provider=provider, fast=config.fast, rewrite=False)
         pipeline = Pipeline(build_proposer(config, _Loaded(detector)), config)
         return WholePipeline(pipeline.postprocess, pipeline, detector, images, channels)
 
-    def postprocessor_alone(self, *, on_images: bool) -> "PostprocessorAlone":
+    def postprocessor_alone(self, *, on_images: bool) -> PostprocessorAlone:
         """Its post-processor, to be checked on the candidates in its images or on generated ones."""
         return PostprocessorAlone(self.postprocessor, self.pipeline.names, self if on_images else None)
 
@@ -62,7 +62,7 @@ class WholePipeline:
         onnx.helper.set_model_props(model, metadata.pipeline_metadata(*parts))
         return model
 
-    def without_resizing(self) -> "WholePipeline":
+    def without_resizing(self) -> WholePipeline:
         """The same, with each image brought beforehand to the size at which the model sees it."""
         return dataclasses.replace(self, images=Resized(self.images, self.detector.preprocess))
 
@@ -109,4 +109,4 @@ class PostprocessorAlone:
             yield Case(feeds, self.postprocessor.run(found)[0])
 
 
-Subject = WholePipeline | PostprocessorAlone
+type Subject = WholePipeline | PostprocessorAlone

@@ -41,7 +41,7 @@ class Comparison:
     objects: int = 0
 
     @staticmethod
-    def of(found: Detections, in_copy: Detections, area: float) -> "Comparison":
+    def of(found: Detections, in_copy: Detections, area: float) -> Comparison:
         """Compare two sets of detections, both in the pixels of a photo that has this area."""
         same_class = found.class_ids[:, None] == in_copy.class_ids
         overlap = np.maximum(2 * ops.iou(found.boxes, in_copy.boxes) - 1, 0) * same_class
@@ -93,16 +93,16 @@ class Agreement:
         photos = sum(comparison.objects > 0 for comparison in self.comparisons)
         return self.objects >= MIN_OBJECTS and photos >= MIN_PHOTOS and self.consistency >= _MIN_CONSISTENCY
 
-    def on_photos_of(self, other: "Agreement") -> "Agreement":
+    def on_photos_of(self, other: Agreement) -> Agreement:
         """This agreement on the photos that both have seen."""
         return Agreement(self.comparisons[: len(other.comparisons)])
 
-    def share_of(self, other: "Agreement") -> float:
+    def share_of(self, other: Agreement) -> float:
         """This total over the other's, on the photos that both have seen."""
         whole = other.on_photos_of(self).total
         return self.on_photos_of(other).total / whole if whole else 1
 
-    def lead_over(self, other: "Agreement", *, factor: float = 1) -> float:
+    def lead_over(self, other: Agreement, *, factor: float = 1) -> float:
         """By how many standard errors this exceeds `factor` times the other, photo by photo.
 
         The error is that of a sign-flip test, so n photos can give no more than the square root of n.

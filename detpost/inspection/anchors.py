@@ -20,7 +20,7 @@ _MAX_CANDIDATES = 200
 _SAME_CENTRE = 0.1  # of the smaller box's side
 _MIN_PHOTOS = 3  # in which two anchors must meet for their ratio to count
 
-AnchorPair = tuple[float, ...]
+type AnchorPair = tuple[float, ...]
 
 
 def anchor_mismatch(detector: Detector, photos: Sequence[Photo], pool: Executor) -> float | None:

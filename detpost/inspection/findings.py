@@ -8,7 +8,7 @@ from detpost.detector import Detector
 from detpost.inspection.agreement import Agreement
 from detpost.inspection.guesses import normalisation_name
 
-Certainty = Literal["stated", "sure", "likely", "assumed", "unsure"]
+type Certainty = Literal["stated", "sure", "likely", "assumed", "unsure"]
 _BY_DOUBT: tuple[Certainty, ...] = ("sure", "likely", "unsure")
 _HARMLESS_TIES = ("input size", "resize")
 

@@ -29,7 +29,7 @@ from detpost.inspection.sheet import contact_sheet
 from detpost.media.images import read_image
 from detpost.progress import Progress, silent
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 _RARER_SIZES = (128, 160, 192, 224, 256, 288, 300, 352, 384, 448, 480, 544, 576, 608, 768, 960, 1024, 1280)
 

@@ -37,7 +37,7 @@ class Photo:
     mirrored: bool
 
     @staticmethod
-    def of(image: np.ndarray, number: int) -> "Photo":
+    def of(image: np.ndarray, number: int) -> Photo:
         """A photo whose transform follows from its number. Only every other is mirrored, which text does not bear."""
         height, width = image.shape[:2]
         small = cv2.convertScaleAbs(

@@ -32,7 +32,7 @@ _SETTLED_MARGIN = Margin(gain=0.02, lead=2, patience=12)
 _SLIGHT_MARGIN = Margin(gain=0, lead=1, patience=20)
 _PHOTOS_FOR_ANCHORS = 24
 
-Describe = Callable[[Detector], str]
+type Describe = Callable[[Detector], str]
 
 
 class NothingPassesError(ModelError):

@@ -24,7 +24,7 @@ from detpost.media.sources import Input, Sources
 from detpost.media.video import VideoFrame, VideoReader, VideoWriter, estimate_frames
 from detpost.streaming import in_order
 
-Mapper = Callable[[Iterable[Input]], Iterator[tuple[Input, Outcome]]]
+type Mapper = Callable[[Iterable[Input]], Iterator[tuple[Input, Outcome]]]
 """Does the work on images, and yields them in order with their outcomes: local threads, or a cluster."""
 CONFIG = "config.yaml"
 _LOGGED_FAILURES = 20  # the rest are only in detections.jsonl

@@ -10,7 +10,7 @@ import logging
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from detpost import __version__
@@ -30,7 +30,9 @@ _POLL_SECONDS = 10
 _LOST = "lost the Dask scheduler; start it again, then pass --resume"
 _loading = threading.Lock()
 
-_SentInput = tuple[bytes, bytes, int | None]  # the path, the name and the page; as text, a name must be valid UTF-8
+type _SentInput = tuple[
+    bytes, bytes, int | None
+]  # the path, the name and the page; as text, a name must be valid UTF-8
 
 
 class Cluster:
@@ -67,13 +69,13 @@ class Cluster:
 
     def __call__(self, items: Iterable[Input]) -> Iterator[tuple[Input, Outcome]]:
         """Each image with its outcome, in order, with a bounded number of tasks in flight."""
-        remaining = iter(items)
-        pending: collections.deque[tuple[list[Input], Any]] = collections.deque()
+        chunks = itertools.batched(items, CHUNK, strict=False)
+        pending: collections.deque[tuple[tuple[Input, ...], Any]] = collections.deque()
         for turn in itertools.count():
             with self._scheduler_needed():
                 if turn % _RECOUNT_EVERY == 0:
                     most_pending = TASKS_PER_THREAD * max(sum(self._client.nthreads().values()), 1)
-                while len(pending) < most_pending and (chunk := list(itertools.islice(remaining, CHUNK))):
+                while len(pending) < most_pending and (chunk := next(chunks, ())):
                     pending.append((chunk, self._submit(chunk)))
                 if not pending:
                     return
@@ -90,7 +92,7 @@ class Cluster:
         try:
             with warnings.catch_warnings(action="ignore"):  # Dask's table of versions; the workers are checked anyway
                 return self._distributed.Client(self._address, timeout=WAIT, set_as_default=False)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             address = without_secrets(self._address)
             raise DetpostError(f"no Dask scheduler answers at {address}; start one with `dask scheduler`") from None
 
@@ -106,7 +108,7 @@ class Cluster:
                 raise
             raise DetpostError(_LOST) from None
 
-    def _submit(self, chunk: list[Input]) -> Any:
+    def _submit(self, chunk: Sequence[Input]) -> Any:
         sent = [(os.fsencode(item.path), os.fsencode(item.name), item.page) for item in chunk]
         return self._client.submit(_run, self._job, sent, pure=False)
 

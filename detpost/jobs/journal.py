@@ -61,7 +61,7 @@ class Journal:
     ended: str | None = None
 
     @staticmethod
-    def parse(entries: Iterator[dict[str, Any]]) -> "Journal":
+    def parse(entries: Iterator[dict[str, Any]]) -> Journal:
         """Gather the lines after the first into units."""
         journal = Journal([Unit()])
         owners: dict[str, Unit] = {}

@@ -17,7 +17,7 @@ from detpost.jobs.journal import RECORDS as RECORDS
 from detpost.jobs.migration import migrate_journal, migrate_settings
 from detpost.media.sources import RUN_MARK
 
-Selection = Callable[[list[Unit]], list[Unit]]
+type Selection = Callable[[list[Unit]], list[Unit]]
 """Given the finished units of a journal, it returns those to keep, in the order that their records are to have."""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from detpost.jobs.journal import RECORDS
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 
 def read_records(folder: Path) -> Iterator[Record]:

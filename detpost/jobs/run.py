@@ -23,7 +23,7 @@ from detpost.media.sources import Sources
 from detpost.media.video import load_av
 from detpost.streaming import STILLS_ARE_NOT_TRACKED, check_counts
 
-_Path = str | os.PathLike[str]
+type _Path = str | os.PathLike[str]
 log = logging.getLogger("detpost")
 
 

@@ -41,7 +41,7 @@ class Request:
         config = self._read(self._all_overrides())
         return _as_json([config.settings(), [card.resolved.stated() for card in config.models]])
 
-    def repeats(self, earlier: "RunSettings") -> bool:
+    def repeats(self, earlier: RunSettings) -> bool:
         """Whether it says what the request of an earlier run said."""
         config = self._read(self._all_overrides())
         # `stated` shows a score threshold that is left out as 0.25, but the model may have had its own.
@@ -129,7 +129,7 @@ def _load_if_same(request: Request, earlier: RunSettings, threads: int | None, f
     wanted = _as_json(request.load(earlier.provider, threads).settings())
     try:
         pipeline = Request(_with_files_of(wanted, earlier.config)).load(earlier.provider, threads)
-    except (ModelError, ArgumentError):  # the stored checksum or layout does not fit the file that is named now
+    except ModelError, ArgumentError:  # the stored checksum or layout does not fit the file that is named now
         _refuse(folder, ["model"])
     actual = _as_json(pipeline.settings())
     for settings in (wanted, actual):

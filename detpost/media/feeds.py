@@ -33,7 +33,7 @@ class Shot(NamedTuple):
     """Seconds from the first frame."""
 
 
-Feed = Generator[Shot, None, None]
+type Feed = Generator[Shot]
 """Yields each frame when it is due. It raises MediaError if there is no first one, and returns at the end of a video.
 
 A camera or a stream that drops is tried again until the feed's `stop` event is set.

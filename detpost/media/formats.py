@@ -144,7 +144,7 @@ def _read_header(file: BinaryIO, kind: str) -> Any:
     pillow = importlib.import_module("PIL.Image")
     try:
         return plug_in(file)
-    except (pillow.DecompressionBombError, pillow.DecompressionBombWarning):
+    except pillow.DecompressionBombError, pillow.DecompressionBombWarning:
         if kind != "JPEG":
             raise MediaError(f"the {kind} has more pixels than Pillow opens; save it as a JPEG or a PNG") from None
     header, size = without_size(_read_start(file))

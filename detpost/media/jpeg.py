@@ -34,7 +34,7 @@ _OPENCV_FLAGS = {
 }
 
 
-def decode_jpeg(data: bytes, header: "ImageFile", reduction: int) -> tuple[np.ndarray, str | None]:
+def decode_jpeg(data: bytes, header: ImageFile, reduction: int) -> tuple[np.ndarray, str | None]:
     """The stored pixels as BGR, smaller by a `reduction` of 1, 2, 4 or 8, and a warning if the file is odd."""
     try:
         return _decode(data, header, reduction), None
@@ -67,7 +67,7 @@ def without_size(data: bytes) -> tuple[bytes, tuple[int, int]]:
     raise MediaError(_DAMAGED)
 
 
-def _decode(data: bytes, header: "ImageFile", reduction: int, strict: bool = True) -> np.ndarray:
+def _decode(data: bytes, header: ImageFile, reduction: int, strict: bool = True) -> np.ndarray:
     size = {}
     if reduction > 1:
         size = {"min_height": -(-header.height // reduction), "min_width": -(-header.width // reduction)}

@@ -100,7 +100,7 @@ class Sources:
         for match in matches:
             self.paths.setdefault(os.path.abspath(match), False)
 
-    def _add_folder(self, source: str, followed: "_Followed") -> None:
+    def _add_folder(self, source: str, followed: _Followed) -> None:
         pending = [source]
         while pending:
             path = pending.pop()
@@ -188,5 +188,5 @@ def _glob(source: str) -> list[Path]:
 
     try:  # unlike the glob module, pathlib does not follow link loops
         return sorted(filter(wanted, Path(pattern.anchor).glob(str(pattern.relative_to(pattern.anchor)))))
-    except (ValueError, OSError):
+    except ValueError, OSError:
         return []

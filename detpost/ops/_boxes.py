@@ -1,7 +1,7 @@
 """Reading the caller's rows inside a kernel."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numba import int64, uint64
@@ -9,7 +9,7 @@ from numba import int64, uint64
 from detpost.ops._jit import brief_kernel, inline, routine
 
 XYXY, XYWH, CXCYWH = np.arange(3)  # not Python ints, for each of which Numba would compile anew
-Box: TypeAlias = Any  # (x1, y1, x2, y2, area), in the data's precision
+type Box = Any  # (x1, y1, x2, y2, area), in the data's precision
 X1, Y1, X2, Y2, AREA = range(5)
 
 # Overlap multiplies two sides, so sides must stay below the square root of the type's largest number.

@@ -18,7 +18,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     try:
         if low <= value <= high:
             return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     if high < math.inf:
         span = f" from {low:g} to {high:g}"
@@ -60,7 +60,7 @@ def choice(name: str, value: Any, options: dict[str, Any]) -> Any:
     """What `options` holds for a name that the user gave."""
     try:
         return options[value]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise ArgumentError(unknown(name, value, options)) from None
 
 

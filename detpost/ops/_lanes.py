@@ -9,7 +9,7 @@ converted to the lanes' type, which is how thresholds come to be compared in the
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -22,7 +22,7 @@ from detpost.ops._jit import inline
 
 WIDTH = 16
 ALL_LANES = (1 << WIDTH) - 1  # as `bits` gives them
-Lanes: TypeAlias = Any
+type Lanes = Any
 _SERIES_TERMS = {32: 8, 64: 14}  # how many terms of exp's series each size of float can tell apart
 
 

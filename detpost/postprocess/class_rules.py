@@ -1,7 +1,6 @@
 """`ClassRules`: what a config says about classes, with their names turned into a model's class ids."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from detpost.detections import ClassGroups, Detections
 from detpost.errors import ArgumentError, ConfigError
 from detpost.postprocess.settings import PostprocessSettings
 from detpost.postprocess.stage import Stage
-
-T = TypeVar("T")
 
 
 class ClassRules:
@@ -59,7 +56,7 @@ class ClassRules:
             raise ConfigError(f"{self._origin}: {key}: {error}") from None
         return list(dict.fromkeys(found))
 
-    def _by_id(self, key: str, values: Mapping[str, T]) -> dict[int, T]:
+    def _by_id[T](self, key: str, values: Mapping[str, T]) -> dict[int, T]:
         return {class_id: value for name, value in values.items() for class_id in self._ids(key, [name])}
 
     def _groups(self, class_groups: Sequence[Sequence[str]]) -> dict[int, int] | None:

@@ -1,7 +1,7 @@
 """What a stage is. Built-in and third-party stages are written and registered alike."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pydantic
@@ -11,11 +11,11 @@ from detpost.errors import ConfigError, listing
 from detpost.registry import Registry
 from detpost.section import Section, normal_keys
 
-Array = Any
+type Array = Any
 """An array of NumPy's, or of a graph that is being built."""
-Traced = Any
+type Traced = Any
 """Detections whose columns are arrays of a graph: a `detpost.export.detections.TracedDetections`."""
-Toolkit = Any
+type Toolkit = Any
 """The module `detpost.export.toolkit`: the array API, and loops and overlaps, for building a graph."""
 
 _ADJUSTMENT = 0.05  # what one key press in the webcam window adds to a real number
@@ -229,10 +229,9 @@ STAGES: Registry[type[Stage]] = Registry(
     "detpost.postprocessors",
     lambda item: isinstance(item, type) and issubclass(item, Stage) and hasattr(item, "method"),
 )
-S = TypeVar("S", bound=type[Stage])
 
 
-def register(name: str) -> Callable[[S], S]:
+def register[S: type[Stage]](name: str) -> Callable[[S], S]:
     """A class decorator that lets configs name a stage as `method: name`."""
 
     def decorate(stage: S) -> S:

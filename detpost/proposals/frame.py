@@ -26,6 +26,6 @@ class Frame:
         """The height and width in which a pipeline reports its detections."""
         return self.full_size or (self.image.shape[0], self.image.shape[1])
 
-    def with_image(self, image: np.ndarray) -> "Frame":
+    def with_image(self, image: np.ndarray) -> Frame:
         """A frame of the same origin with other pixels, such as a tile or the mirror image."""
         return Frame(image, None, self.path, self.index)

@@ -54,5 +54,5 @@ def _exported_threshold(detector: Detector) -> float:
     """The score threshold that `detpost export` built into the model, or minus infinity for any other model."""
     try:
         return float(detector.session.metadata[THRESHOLD_KEY])
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return -math.inf

@@ -34,7 +34,7 @@ class PipelineLike(Protocol):
     def run(self, frame: Frame) -> Result:
         """Detect in one frame."""
 
-    def with_config(self, config: Config) -> "PipelineLike":
+    def with_config(self, config: Config) -> PipelineLike:
         """A pipeline for another config."""
 
 
@@ -123,7 +123,7 @@ class Inference:
                 origin = Origin(camera.name, frame=shot.number, time=round(shot.time, 3))
                 yield _tracked(inference.on_frame(origin, Frame(shot.image, index=shot.number)), tracker)
 
-    def _for_one_video(self) -> "tuple[Inference, tracking.Tracker | None]":
+    def _for_one_video(self) -> tuple[Inference, tracking.Tracker | None]:
         """What detects in a video's frames, and a new tracker if the config asks for one. That needs weak boxes too."""
         pipeline = self._pipeline
         settings = pipeline.config.track
@@ -137,7 +137,7 @@ class Inference:
         return ImageResult(origin, self._pipeline.proposer.traits.no_candidates().with_masks(), error=str(error))
 
 
-def _tracked(result: ImageResult, tracker: "tracking.Tracker | None") -> ImageResult:
+def _tracked(result: ImageResult, tracker: tracking.Tracker | None) -> ImageResult:
     """The ordered step, which sees a video's results one at a time. To a tracker, a lost frame is only a longer gap."""
     if tracker is None or result.error is not None:
         return result

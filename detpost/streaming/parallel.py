@@ -5,12 +5,8 @@ import contextlib
 import numbers
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from detpost.errors import ArgumentError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def check_counts(**counts: int | None) -> None:
@@ -20,7 +16,7 @@ def check_counts(**counts: int | None) -> None:
             raise ArgumentError(f"{name} must be a whole number from 1 up, not {count!r}")
 
 
-def in_order(function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[tuple[T, R], None, None]:
+def in_order[T, R](function: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[tuple[T, R]]:
     """Yield each item with `function(item)`, in the items' order, working only a few items ahead.
 
     If `items` raises, the items before that still come first. The threads end when the generator ends or is dropped.

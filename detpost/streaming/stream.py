@@ -36,7 +36,7 @@ def is_camera(source: Any) -> bool:
     return isinstance(source, int) or (isinstance(source, str) and is_live(source))
 
 
-def stream(pipeline: PipelineLike, source: Any, *, every: int, workers: int) -> Generator[ImageResult, None, None]:
+def stream(pipeline: PipelineLike, source: Any, *, every: int, workers: int) -> Generator[ImageResult]:
     """The result for each image of a source, as `Pipeline.stream` describes. Each failure is also logged."""
     if is_camera(source):
         results = _from_camera(Inference(pipeline), str(source), every)
@@ -45,7 +45,7 @@ def stream(pipeline: PipelineLike, source: Any, *, every: int, workers: int) -> 
     return _with_warnings(results, is_tracking=pipeline.config.track is not None)
 
 
-def _with_warnings(results: Iterator[ImageResult], *, is_tracking: bool) -> Generator[ImageResult, None, None]:
+def _with_warnings(results: Iterator[ImageResult], *, is_tracking: bool) -> Generator[ImageResult]:
     warn_of_stills = is_tracking
     for result in results:
         if warn_of_stills and result.origin.frame is None and result.error is None:

@@ -18,7 +18,7 @@ from detpost.errors import require
 from detpost.ops._jit import kernel
 from detpost.tracking.estimators import quickened
 
-Tracklet = Any  # the library's record of one object
+type Tracklet = Any  # the library's record of one object
 
 FRAME_RATE = 30
 """The library's frame rate, in which `lost_track_buffer` counts. It gets each frame's real time besides."""
@@ -62,7 +62,7 @@ class _Boxes:
     def __len__(self) -> int:
         return len(self.xyxy)
 
-    def __getitem__(self, rows: Any) -> "_Boxes":
+    def __getitem__(self, rows: Any) -> _Boxes:
         return _Boxes(self.xyxy[rows], self.confidence[rows], self.class_id[rows])
 
 

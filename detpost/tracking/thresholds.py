@@ -1,7 +1,5 @@
 """Strong and weak detections. One above its score threshold is strong; a weak one can only carry a track on."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from detpost.detections import Detections
@@ -9,10 +7,8 @@ from detpost.postprocess import Postprocessor, PostprocessSettings
 from detpost.postprocess.settings import ClassSettings
 from detpost.tracking.settings import Tracking
 
-Settings = TypeVar("Settings", bound=PostprocessSettings)
 
-
-def with_weak_detections(config: Settings, tracking: Tracking) -> Settings:
+def with_weak_detections[Settings: PostprocessSettings](config: Settings, tracking: Tracking) -> Settings:
     """The config whose detections a tracker needs: the same, with no score threshold above `weak_threshold`."""
     per_class = {
         name: ClassSettings(score_threshold=min(own.score_threshold, tracking.weak_threshold))

@@ -1,16 +1,13 @@
 """Devices and their errors, with a stand-in for the onnxruntime builds that need a GPU."""
 
-import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from detpost_models import circles
-from onnx import helper, numpy_helper
 
 from detpost import DetpostError
 from detpost.detector.providers import CPU, CUDA, TENSORRT, find_device
 from detpost.detector.session import Session
-from detpost.detector.unsigned_weights import with_unsigned_weights
 
 
 @pytest.fixture
@@ -88,20 +85,3 @@ def test_a_model_that_is_too_new_for_the_runtime():
     model.ir_version = 99
     with pytest.raises(DetpostError, match=r"IR version.*upgrade onnxruntime"):
         Session(model.SerializeToString(), "m.onnx")
-
-
-def test_unsigned_weights_give_the_same_sums():
-    weights = np.int8([-128, -1, 127]).reshape(1, 3, 1, 1)
-    constants = [numpy_helper.from_array(*pair) for pair in [(weights, "w"), (np.array(5, np.int8), "zero")]]
-    graph = helper.make_graph(
-        [helper.make_node("ConvInteger", ["image", "w", "", "zero"], ["sums"])],
-        "one layer",
-        [helper.make_tensor_value_info("image", onnx.TensorProto.UINT8, (1, 3, 2, 2))],
-        [helper.make_empty_tensor_value_info("sums")],
-        constants,
-    )
-    source = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8).SerializeToString()
-    image = np.arange(12).reshape(1, 3, 2, 2)
-    expected = (image * (weights.astype(int) - 5)).sum(axis=1, keepdims=True)
-    for model in (source, with_unsigned_weights(source)):
-        assert Session(model, "m.onnx").run(image)["sums"].tolist() == expected.tolist()

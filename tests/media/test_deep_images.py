@@ -148,8 +148,7 @@ def test_deep_images_are_turned_as_others_are(tmp_path, orientation, options):
 def test_dim_10_bit_heic_and_avif(tmp_path):
     values = GREY.astype("u2")[..., None].repeat(3, axis=2)  # a quarter of 10 bits
     pillow_heif.from_bytes("RGB;16", values.shape[1::-1], (values << 6).tobytes()).save(tmp_path / "a.heic", quality=95)
-    if cv2.haveImageWriter(".avif"):  # the oldest OpenCV has no AVIF
-        cv2.imwrite(str(tmp_path / "a.avif"), values, [cv2.IMWRITE_AVIF_DEPTH, 10, cv2.IMWRITE_AVIF_QUALITY, 100])
+    cv2.imwrite(str(tmp_path / "a.avif"), values, [cv2.IMWRITE_AVIF_DEPTH, 10, cv2.IMWRITE_AVIF_QUALITY, 100])
     for path in tmp_path.iterdir():
         assert difference(read_image(path), GREY) < 6
         assert difference(read_image(path, pixel_range=(0, 1023)), GREY / 4) < 2
@@ -175,7 +174,7 @@ def test_the_faulty_images(assets, tmp_path):
         contrast = read_image(folder / name).std() / cv2.cvtColor(clean, cv2.COLOR_BGR2GRAY).std()
         assert contrast == pytest.approx(1, abs=0.15), name
     for name in ("twelve_bit.ppm", "twelve_bit_alpha.png", "float_rgb.tif", "unused_alpha.png", "no_end_marker.jpg"):
-        assert difference(read_image(folder / name), clean) < 2, name  # OpenCV 4 saves floats with some loss
+        assert difference(read_image(folder / name), clean) < 2, name
     turned = decode(folder / "xmp_turned.jpg")
     assert turned.pixels.shape[:2] == turned.size == read_size(folder / "xmp_turned.jpg")
     for name in ("damaged_cut.jpg", "damaged_middle.jpg"):

@@ -114,16 +114,6 @@ def test_turned_mirrored_and_anamorphic(tmp_path, degrees, mirrored):
 
 def test_the_faulty_videos(assets, tmp_path):
     faults, photo = fault_maker(assets)
-    if not hasattr(av.VideoStream, "set_display_rotation"):  # the oldest PyAV reads a mirror but cannot write one
-        clip = faults.clip
-
-        def clip_or_mirror(path, picture, frames, *prepare):
-            if path.name != "mirrored.mp4":
-                return clip(path, picture, frames, *prepare)
-            clip(path, picture, frames)
-            turn(path, 0, mirrored=True)
-
-        faults.clip = clip_or_mirror
     faults.videos(tmp_path / "videos", photo)
     clean = read(tmp_path / "videos/clean.mp4", every=100)[0][0].image
     for name in ("mirrored", "anamorphic"):

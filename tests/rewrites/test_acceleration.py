@@ -9,7 +9,6 @@ import onnx
 import onnxruntime
 import pytest
 from graphs import Edit
-from model_files import model_file
 
 from detpost.detector import Card, cache, graph, load_detector, rewriting
 from detpost.detector.rewrites import REWRITES, hard_swish, sparse_branches
@@ -64,7 +63,7 @@ def test_sparse_branches_behind_the_wrong_gate_are_dropped(assets, monkeypatch):
 
 
 def test_what_a_timing_chose_is_pinned(assets, monkeypatch, tmp_path):
-    model = model_file("yolov8n_seg_int8")
+    model = assets / "models/yolov8n_seg_int8.onnx"
     monkeypatch.setattr(rewriting, "_MIN_SPEED_UP", np.inf)
     slower = load(model)
     assert "int8_as_float" not in slower.settings()["rewrites"]

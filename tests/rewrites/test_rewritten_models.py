@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 import reference
-from model_files import model_file
+from conftest import ASSETS
 
 import detpost
 from detpost.detector import Card, load_detector
@@ -48,7 +48,7 @@ EXPECTED = {
 
 
 def load(name, *, fast=False, rewrites=tuple(REWRITES), **preprocess):
-    keys = {"file": str(model_file(name)), "rewrites": list(rewrites), "preprocess": preprocess}
+    keys = {"file": str(ASSETS / f"models/{name}.onnx"), "rewrites": list(rewrites), "preprocess": preprocess}
     return load_detector(Card.parse(keys, "card"), fast=fast, threads=1)
 
 
@@ -100,7 +100,7 @@ def test_a_rewritten_model_gives_the_detections_of_its_original(people, name):
     rewritten = load(name)
     assert applied(rewritten) == EXPECTED[name].split()
     if not rewritten.rewrites:
-        assert rewritten.session.source == model_file(name)
+        assert rewritten.session.source == ASSETS / f"models/{name}.onnx"
         return
     original = load(name, rewrites=[])
     assert set(applied(original)) <= {"any_size"}

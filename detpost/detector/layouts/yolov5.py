@@ -13,7 +13,7 @@ from detpost.detector.preprocess import Preprocess
 from detpost.detector.probe import Probe, in_pixels, like_background, like_scores, runs_down_the_image
 from detpost.detector.recognition import Match, register_layout
 
-Anchors = tuple[tuple[float, ...], ...]
+type Anchors = tuple[tuple[float, ...], ...]
 
 _ANCHORS_PER_CELL = 3
 # The anchors of the makers' COCO weights, by the number of levels. Two levels are YOLOv3-tiny's.
@@ -190,7 +190,7 @@ def _anchors_in_file(probe: Probe, strides: tuple[int, ...]) -> list[list[float]
     for values in [literal(probe.metadata, "anchors"), *constants, per_level]:
         try:
             anchors = np.array(values, float).reshape(len(strides), 2 * _ANCHORS_PER_CELL)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             continue
         if not np.all(np.isfinite(anchors) & (anchors > 0)):
             continue

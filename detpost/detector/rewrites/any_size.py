@@ -14,8 +14,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from detpost.detector.rewrites.draft import Draft, attributes, integers
 from detpost.errors import ModelError
 
-Shape = tuple[int, ...]
-Axes = tuple[int, ...]
+type Shape = tuple[int, ...]
+type Axes = tuple[int, ...]
 """The axes of a value that grow with the input: its rows and then its columns, or one axis for all its cells."""
 
 _STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)

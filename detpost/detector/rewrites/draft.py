@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-Run = Callable[[bytes], dict[str, np.ndarray]]
+type Run = Callable[[bytes], dict[str, np.ndarray]]
 """Gives the outputs of an ONNX file for a probe image."""
 
 _WEIGHTS_NEED_NOT_BE_INPUTS = 4  # the IR version from which that is so

@@ -32,7 +32,7 @@ class Pairs(NamedTuple):
     labels: np.ndarray
     detections: np.ndarray
 
-    def where(self, keep: np.ndarray) -> "Pairs":
+    def where(self, keep: np.ndarray) -> Pairs:
         """Some of the pairs."""
         return Pairs(self.labels[keep], self.detections[keep])
 

@@ -19,7 +19,7 @@ PLAIN = 0  # an object to find
 CROWD = 1  # a region of many objects: it is never missed, and no detection on it counts
 DIFFICULT = 2  # one object that is never missed, and whose detection does not count
 
-Size = tuple[int, int]  # height, width
+type Size = tuple[int, int]  # height, width
 
 
 class Annotation(NamedTuple):
@@ -98,7 +98,7 @@ def parse_numbers(values: Any, origin: str) -> list[float]:
         numbers = [float(value.replace(",", ".") if isinstance(value, str) else value) for value in values]
         if math.hypot(*numbers) < MAX_NUMBER:  # false for NaN too
             return numbers
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     raise LabelError(f"{origin}: expected numbers, not {values!r:.80}")
 

@@ -15,7 +15,7 @@ FEW_CLASSES = 4  # labels with no more classes than this were made for those cla
 RARE_CLASSES = 0.1  # if this share of the classes occurs in one image only, more images would show more classes
 MOST_CLASSES = 0.75
 
-Label = str | int
+type Label = str | int
 
 
 def match_classes(

@@ -17,7 +17,7 @@ from detpost.media.sources import Input
 _KIND_FOLDERS = {"", ".", "..", "images", "labels", "jpegimages", "annotations"}
 _FOLDER_SPELLINGS = {"valid": "val", "validation": "val"}
 
-Key = tuple[str, bool]  # the end of a path, and whether that is spelt exactly
+type Key = tuple[str, bool]  # the end of a path, and whether that is spelt exactly
 
 
 def loose_stem(name: str) -> str:

@@ -26,7 +26,7 @@ SPLIT_WORDS = {
 _FILLER_WORDS = ("set", "data", "dev", "images", "labels", "annotations", "coco")
 _LIST_FOLDERS = (".", "ImageSets", "ImageSets/Main")
 
-Splits = dict[str, set[Input]]
+type Splits = dict[str, set[Input]]
 
 
 def split_named(name: str) -> str | None:

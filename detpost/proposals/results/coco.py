@@ -167,7 +167,7 @@ def _parse_listing(document: Any, path: Path) -> Listing | None:
             images[_spell_id(item["id"])] = Entry(
                 name, item.get("frame", item.get("page")), size if all(size) else None
             )
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+    except KeyError, TypeError, ValueError, AttributeError, OverflowError:
         needs = "each image needs an id and a file_name, and each category an id and a name"
         raise ConfigError(f"{path}: not a COCO data set; {needs}") from None
     return Listing(path, images, categories)

@@ -14,7 +14,7 @@ from detpost.masks import Mask
 from detpost.segments import Segment, rasterise
 
 MAX_RESULTS_BYTES = 2048 * MEGABYTE
-Size = tuple[int, int]
+type Size = tuple[int, int]
 """Height and width."""
 
 

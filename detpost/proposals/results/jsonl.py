@@ -57,7 +57,7 @@ def _entries(path: Path, seen: dict[int, str]) -> Iterator[Entry]:
             continue
         try:
             yield _entry(json.loads(line), seen)
-        except (json.JSONDecodeError, RecursionError):
+        except json.JSONDecodeError, RecursionError:
             raise ConfigError(f"{path}, line {number}: not valid JSON; was the run that wrote it finished?") from None
         except KeyError as error:
             raise ConfigError(f"{path}, line {number}: {error} is missing; is it a detections.jsonl?") from None
@@ -92,7 +92,7 @@ def _names_of_run(config: Path) -> tuple[str, ...]:
     try:
         keys = read_yaml(config)
         name_lists = [read_names(model["names"]) for model in as_list(keys["model"])]
-    except (DetpostError, KeyError, TypeError):  # the records were moved, or the file is something else
+    except DetpostError, KeyError, TypeError:  # the records were moved, or the file is something else
         return ()
     return join_names(name_lists)[0] if name_lists and not keys.get("classes") else ()
 

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from detpost.errors import MediaError, listing
 from detpost.proposals.results.entries import Entry, Results
 
-Frames = dict[int | None, Entry]
+type Frames = dict[int | None, Entry]
 """The entries of one file name, by frame or page. A still image has the one key None."""
 
 

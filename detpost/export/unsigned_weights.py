@@ -1,19 +1,10 @@
-"""Dynamic int8 models for onnxruntime 1.23, the last release for Intel Macs, whose ConvInteger takes only uint8."""
-
-from pathlib import Path
+"""Dynamic int8 weights that any onnxruntime can run. Before version 1.24, its ConvInteger takes only uint8."""
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
 _WEIGHTS, _WEIGHTS_ZERO_POINT = 1, 3  # among ConvInteger's inputs
-
-
-def with_unsigned_weights(source: Path | bytes) -> bytes:
-    """An ONNX file, or its content, after `make_weights_unsigned`."""
-    model = onnx.load(source) if isinstance(source, Path) else onnx.load_from_string(source)
-    make_weights_unsigned(model)
-    return bytes(model.SerializeToString())
 
 
 def make_weights_unsigned(model: onnx.ModelProto) -> None:
