@@ -71,7 +71,7 @@ def prepare(
     if box_format == ROTATED:
         if inclusive:
             raise ArgumentError("inclusive counts whole pixels, which rotated boxes do not have; turn it off")
-        rotated = box_array("boxes", boxes, 5).astype(_FLOAT64, order="C")
+        rotated = contiguous(box_array("boxes", boxes, 5), _FLOAT64)
         boxes = upright_bounds(rotated)
         box_format = UPRIGHT
     boxes, scores, groups, score_threshold = checked_arrays(boxes, scores, class_ids, score_threshold)
@@ -85,7 +85,7 @@ def prepare(
         boxes = boxes.astype(_FLOAT64) * scale
         scores = scores.astype(_FLOAT64)
         if rotated is not None:
-            rotated[:, :4] *= scale
+            rotated = rotated * [scale, scale, scale, scale, 1]
     pad = scale if inclusive else 0.0
     fields = boxes, scores, groups, score_threshold, box_format, pad, rotated, scale, lowest_score
     return tuple.__new__(Columns, fields)  # the same as Columns(*fields), and quicker on a few dozen boxes

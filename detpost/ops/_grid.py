@@ -37,20 +37,28 @@ from detpost.ops._tree import ROUNDING_ROOM
 
 _SMALL_GROUP = 160  # up to this many boxes, testing them all is quicker than finding cells
 _BOXES_PER_CELL = 4
-_STRIP_COST = 10  # n boxes get sqrt(n) / 10 strips: starting on another strip costs more than going on in this one
+_STRIP_COST = 10  # n boxes in a square get sqrt(n) / 10 strips: starting on another costs more than going on in one
 _MAX_BLOCKS_PER_ROW = 32  # tested on average. Past that the boxes are spread too unevenly for a grid.
 _SAMPLES = 8  # the grid spans this many blocks' centres. The boxes beyond them fall into its outer cells.
 _PLACE_ROUNDING = 1e-6  # several times the most by which rounding moves a place, as a share of it
 _CELL, _LEFT, _RIGHT, _TOP, _BOTTOM = range(5)  # of each box in a block: its own cell, and its reach
 
 
+class _Extent(NamedTuple):
+    """Where the boxes lie along x or y. To save a step, a box's place is the sum of its two ends: twice its centre."""
+
+    origin: float  # the lowest place
+    span: float  # from there to the highest
+    longest: float  # the longest side of a box
+
+
 class _Axis(NamedTuple):
-    """The grid along x or y. To save a step, a box's place is the sum of its two ends: twice its centre."""
+    """The grid along x or y."""
 
     origin: float
     scale: float  # cells per unit of place
     cells: int
-    longest: float  # the longest side of a box
+    longest: float
 
 
 class _Scratch(NamedTuple):
@@ -153,10 +161,12 @@ def _suppress_large(
 ) -> bool:
     """As `_suppress_small`, but it may stop at `max_detections`. Returns False if the grid is of too little help."""
     by_rank, by_cell, removed, slots, cell_starts, cells = scratch
-    strips = int64(math.sqrt(len(rows))) // _STRIP_COST
+    along_x = _extent(by_rank, len(rows), int64(X1), int64(X2))
+    along_y = _extent(by_rank, len(rows), int64(Y1), int64(Y2))
+    strips = _count_strips(len(rows), along_x, along_y)
     columns = len(rows) // (strips * _BOXES_PER_CELL)
-    across = _axis(by_rank, len(rows), int64(X1), int64(X2), columns)
-    down = _axis(by_rank, len(rows), int64(Y1), int64(Y2), strips)
+    across = _axis(along_x, columns)
+    down = _axis(along_y, strips)
     _sort_by_cell(scratch, len(rows), across, down)
     share = least_share(measure, iou_threshold) * ROUNDING_ROOM
     reach = (1 - share) / share
@@ -219,8 +229,8 @@ def _is_removed(removed: np.ndarray, slot: int) -> int:
 
 
 @inline
-def _axis(blocks: np.ndarray, count: int, low: int, high: int, cells: int) -> _Axis:
-    """The axis whose `cells` span a sample of the boxes, between their fields `low` and `high`."""
+def _extent(blocks: np.ndarray, count: int, low: int, high: int) -> _Extent:
+    """The extent between the boxes' fields `low` and `high`. Its origin and span are those of a sample."""
     full_blocks = count // WIDTH
     lowest = highest = load(blocks, 0, low) + load(blocks, 0, high)
     for block in range(full_blocks - 1, 0, -(full_blocks // _SAMPLES)):
@@ -230,8 +240,24 @@ def _axis(blocks: np.ndarray, count: int, low: int, high: int, cells: int) -> _A
     sides = load(blocks, 0, high) - load(blocks, 0, low)
     for block in range(1, blocks_for(count)):
         sides = maximum(sides, load(blocks, block, high) - load(blocks, block, low))
-    span = largest(highest) - smallest(lowest)
-    return _Axis(smallest(lowest), cells / span if span else 1.0, cells, largest(sides))
+    return _Extent(smallest(lowest), largest(highest) - smallest(lowest), largest(sides))
+
+
+@inline
+def _count_strips(count: int, along_x: _Extent, along_y: _Extent) -> int:
+    """How many strips to cut `count` boxes into. A scene that is many boxes tall and few wide gets more."""
+    boxes_wide = 1 + along_x.span / (2 * along_x.longest)
+    boxes_tall = 1 + along_y.span / (2 * along_y.longest)
+    strips = math.sqrt(count * boxes_tall / boxes_wide) / _STRIP_COST
+    if not strips > 1:  # or NaN, where no box has any size
+        return 1
+    return int64(min(strips, count // _BOXES_PER_CELL))
+
+
+@inline
+def _axis(extent: _Extent, cells: int) -> _Axis:
+    """The axis whose `cells` span an extent."""
+    return _Axis(extent.origin, cells / extent.span if extent.span else 1.0, cells, extent.longest)
 
 
 @inline

@@ -54,6 +54,14 @@ def iou(blocks: np.ndarray, block: int, box: Box) -> Lanes:
 
 
 @inline
+def may_overlap(blocks: np.ndarray, block: int, box: Box, least_iou: float) -> Lanes:
+    """Which lanes may have an IoU above `least_iou` with a rotated box, going by areas and upright bounds alone."""
+    areas = load(blocks, block, AREA)
+    most_shared = minimum(shared_area(blocks, block, box), minimum(areas, box[AREA]))
+    return most_shared > (areas + box[AREA] - most_shared) * least_iou
+
+
+@inline
 def least_share(measure: int | None, threshold: float) -> float:
     """How much of a box another must cover for their overlap to reach the threshold."""
     if measure is None:

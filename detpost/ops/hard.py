@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike
 
 from detpost.errors import ArgumentError
 from detpost.masks import Mask
-from detpost.ops._blocks import STATE, box_at, get, put, shared_area
-from detpost.ops._boxes import AREA, usable_rows
+from detpost.ops._blocks import STATE, box_at, get, put
+from detpost.ops._boxes import usable_rows
 from detpost.ops._checks import NO_CAP, cap, choice, number
 from detpost.ops._columns import FORMATS, INT64, ROTATED, UPRIGHT, Columns, checked_arrays, prepare
 from detpost.ops._few import FEW, nms_of_few
 from detpost.ops._grid import nms_by_grid
 from detpost.ops._jit import GAVE_UP, kernel
 from detpost.ops._lanes import bits, load, maximum, store
-from detpost.ops._overlap import IOU, MEASURES, least_share, overlap
+from detpost.ops._overlap import IOU, MEASURES, least_share, may_overlap, overlap
 from detpost.ops._rotated import ROTATION_FIELDS
 from detpost.ops._sort import as_indices, best_first
 from detpost.ops._tree import ROUNDING_ROOM, build, put_rotations, root_of, search
@@ -144,7 +144,7 @@ def _nms_by_tree(  # noqa: PLR0917
             leaf = tree.queue[i]
             worst = load(blocks, leaf, _WORST_OVERLAP)
             if rotated is not None:  # the exact overlap is slow, so first see whether any lane needs it
-                near = shared_area(blocks, leaf, box) > box[AREA] * share * ROUNDING_ROOM
+                near = may_overlap(blocks, leaf, box, share * ROUNDING_ROOM)
                 if not bits(near & (worst <= threshold)):
                     continue
             store(blocks, leaf, _WORST_OVERLAP, maximum(overlap(blocks, leaf, box, slot, measure, rotated), worst))

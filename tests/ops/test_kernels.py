@@ -56,6 +56,21 @@ def test_nms_where_the_grid_hands_over_to_the_tree(monkeypatch):
     assert handed_over
 
 
+@pytest.mark.parametrize("axes", [[0, 1, 2, 3], [1, 0, 3, 2]], ids=["stacked", "side by side"])
+def test_the_grid_follows_the_shape_of_the_scene(axes, monkeypatch):
+    rng = np.random.default_rng(0)
+    tops = rng.uniform(0, 60_000, 40_000)
+    lefts = rng.uniform(0, 50, len(tops))
+    lines = np.column_stack([lefts, tops, lefts + 5000, tops + 1]).astype(np.float32)[:, axes]
+    scores = rng.random(len(lines), np.float32)
+    with monkeypatch.context() as patch:
+        patch.setattr(hard, "nms_by_tree", lambda *_: pytest.fail("the grid gave up"))
+        by_grid = nms(lines, scores)
+    give_up_quick_kernels(monkeypatch)
+    assert len(by_grid) < len(lines)
+    assert by_grid.tolist() == nms(lines, scores).tolist()
+
+
 def test_soft_nms_uses_lists_for_boxes_in_spatial_order_and_the_tree_for_shuffled_ones(monkeypatch):
     boxes, scores, _ = scene(0, 2_400, np.float32)
     order = np.argsort(boxes[:, 1])
