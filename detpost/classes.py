@@ -21,6 +21,8 @@ def name_key(name: object) -> str:
 
 def names_tuple(names: Sequence[str] | Mapping[int, str] | None) -> tuple[str, ...]:
     """Names by class id, from a list or a mapping. An id that a mapping skips is its own name."""
+    if type(names) is tuple:
+        return names
     if isinstance(names, str):
         raise ArgumentError(f"names must be a list of class names, such as [{names!r}]")
     if isinstance(names, Mapping):

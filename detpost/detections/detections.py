@@ -288,7 +288,7 @@ def _assemble(columns: dict[str, np.ndarray], shared: _Shared) -> Detections:
 def unchecked_detections(
     columns: dict[str, np.ndarray], names: tuple[str, ...], image_size: tuple[int, int] | None
 ) -> Detections:
-    """A `Detections` again, from all the `columns` that one had. That is several times quicker than the constructor."""
+    """A `Detections` of all its `columns`, which must be sound. It is several times quicker than the constructor."""
     return _assemble(columns, _Shared(names, None, image_size))
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from detpost import ops
-from detpost.detections import Detections, object_column
+from detpost.classes import names_tuple
+from detpost.detections import Detections, object_column, unchecked_detections
 from detpost.detector import coding, grid
 from detpost.detector.grid import Array
 from detpost.detector.layout import Layout
@@ -49,7 +50,7 @@ def decode(
         )
         if layout.angle:
             columns["boxes"] = ops.bounds(columns["rotated"].astype(np.float64)).astype(np.float32)
-    return Detections(names=names, **columns)
+    return unchecked_detections(columns, names_tuple(names), None)
 
 
 def decode_tables(
@@ -81,7 +82,7 @@ def decode_tables(
         priors = xp.take(priors, rows)
     input_boxes = coding.decode_boxes(layout, take_boxes(tables, rows), priors, size)
     boxes = placement.to_source(input_boxes)
-    columns = {"boxes": boxes, "scores": scores, "class_ids": class_ids, "rows": rows}
+    columns = {"boxes": boxes, "scores": scores, "class_ids": class_ids, "raw_scores": scores, "rows": rows}
     if layout.angle:
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         sizes = boxes[:, 2:] - boxes[:, :2]

@@ -53,13 +53,18 @@ class Table:
                 rows = _as_rows(outputs[name], layout, key)
                 for own in _split_row(rows.shape[1], columns, layout, key):
                     found.append((rows[:, own], name, rows.shape[1], own))
-        if len(found) > 1:
-            found.sort(key=lambda entry: -len(entry[0]))
         self._found = found
-        self.parts = parts = [entry[0] for entry in found]
-        self.rows = sum(map(len, parts))
-        self.width = parts[0].shape[1]
-        if not self.width or any(part.shape[1] != self.width for part in parts):
+        if len(found) == 1:  # the usual case needs no sorting and no sums
+            self.parts = parts = [found[0][0]]
+            self.rows, self.width = parts[0].shape
+            widths_agree = True
+        else:
+            found.sort(key=lambda entry: -len(entry[0]))
+            self.parts = parts = [entry[0] for entry in found]
+            self.rows = sum(map(len, parts))
+            self.width = parts[0].shape[1]
+            widths_agree = all(part.shape[1] == self.width for part in parts)
+        if not (self.width and widths_agree):
             problem = f"the layout's pick {listing(picks)} gives {listing(part.shape[1] for part in parts)} columns"
             raise ModelError(f"{problem}; check its outputs and columns")
 
@@ -138,6 +143,8 @@ def _as_rows(output: np.ndarray, layout: Layout, key: str) -> np.ndarray:
     """One image's output, without its batch axis, as (rows, columns)."""
     if output.ndim < 2:
         return output.reshape(-1, 1)
+    if output.ndim == 2:
+        return output.T if layout.channels_first else output
     if layout.channels_first:
         return output.reshape(len(output), math.prod(output.shape[1:])).T
     if key == "keypoints" and layout.class_ids and output.shape[2:] == (layout.keypoint_size,):

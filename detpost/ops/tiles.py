@@ -59,7 +59,7 @@ def mend(
 
 def _tile_numbers(tiles: ArrayLike, count: int, tile_count: int = MAX_EXACT_FLOAT32) -> np.ndarray:
     tiles = id_column("tiles", tiles, count)
-    if count and not 0 <= tiles.min() <= tiles.max() < tile_count:
+    if np.count_nonzero(tiles.view(np.uint64) >= tile_count):  # as unsigned, a negative number is too large
         raise ArgumentError(f"tiles must be from 0 to {tile_count - 1}, not from {tiles.min()} to {tiles.max()}")
     return tiles
 

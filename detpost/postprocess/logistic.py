@@ -12,7 +12,8 @@ _LONGEST_STEP = 3  # in logits. Newton's method can overshoot, so a step that wo
 def sigmoid(logits: Array, limit: float = 15) -> Array:
     """1 / (1 + exp(-logits)), with the logits held within ±`limit`."""
     xp = logits.__array_namespace__()
-    return 1 / (1 + xp.exp(-xp.clip(logits, -limit, limit)))
+    held = xp.minimum(xp.maximum(logits, -limit), limit)  # NumPy's clip costs more than the two together
+    return 1 / (1 + xp.exp(-held))
 
 
 def regress(

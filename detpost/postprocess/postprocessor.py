@@ -141,13 +141,13 @@ class Postprocessor:
     def _apply_threshold(self, detections: Detections, rules: ClassRules) -> Detections:
         """The finite detections above their class's score threshold, best first."""
         faults = audit(detections.boxes, detections.scores, self._lowest_threshold) & _TO_RANK
-        if faults & (NOT_FINITE | UNSORTED):
+        if faults & NOT_FINITE:
             return detections[rules.passes(detections) & _is_finite(detections)].best_first()
-        if rules.thresholds:
-            return detections.take(rules.passes(detections).nonzero()[0])
-        if faults:  # the weak ones are the last
+        if faults == BELOW_FLOOR and not rules.thresholds:  # the weak ones are the last
             return detections[: np.count_nonzero(rules.passes(detections))]
-        return detections
+        if faults & BELOW_FLOOR or rules.thresholds:
+            detections = detections.take(rules.passes(detections).nonzero()[0])
+        return detections.best_first() if faults & UNSORTED else detections
 
 
 def _is_finite(detections: Detections) -> np.ndarray:

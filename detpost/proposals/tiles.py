@@ -1,5 +1,6 @@
 """`Tiles`: sliced inference. A large image is cut into overlapping tiles, and what they find is joined."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -112,8 +113,9 @@ def join_tiles(candidates: Detections, windows: list[Window], *, nms_free: bool)
     )
     if candidates.rotated is not None:  # upright bounds cannot extend a rotated box
         boxes = candidates.boxes
-    was_replaced = scores == REPLACED
-    joined = candidates.replace(boxes=boxes, scores=scores, raw_scores=scores)[~was_replaced]
+    remaining = (scores != REPLACED).nonzero()[0]
+    scores = scores[remaining]
+    joined = candidates.take(remaining, boxes=boxes.take(remaining, 0), scores=scores, raw_scores=scores)
     if not nms_free:
         return joined
     shapes, box_format = (joined.boxes, "xyxy") if joined.rotated is None else (joined.rotated, "cxcywha")
@@ -123,9 +125,9 @@ def join_tiles(candidates: Detections, windows: list[Window], *, nms_free: bool)
 
 def _cutting_edges(windows: list[Window]) -> np.ndarray:
     """The windows as xyxy, with each edge that is the image's own, and so cuts nothing, moved to infinity."""
-    edges = np.array(windows, float)
+    edges = np.fromiter(itertools.chain.from_iterable(windows), float).reshape(-1, 4)
     starts = edges[:, :2]
     ends = edges[:, 2:]
     starts[starts == 0] = -np.inf
-    ends[ends == ends.max(axis=0)] = np.inf
+    ends[ends == ends[-1]] = np.inf  # the last window ends where the image does
     return edges

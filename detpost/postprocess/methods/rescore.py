@@ -72,7 +72,7 @@ class Rescore(Stage):
         """The same detections with new scores."""
         if not self.weights:
             return detections
-        rescored = np.flatnonzero(detections.scores > self.min_score)
+        rescored = (detections.scores > self.min_score).nonzero()[0]
         inputs = self._inputs(detections if len(rescored) == len(detections) else detections[rescored], context)
         table = _weight_table(tuple(self.weights.items()), tuple(self.source_weights))
         plain, score_term, size_term = np.einsum("ni,ik->kn", inputs, table[:-1]) + table[-1, :, None]
