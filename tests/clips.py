@@ -25,8 +25,8 @@ def film(path, times, size=(320, 240), pixel_aspect=1, **options):
     """A clip of one scene, with a frame at each of these 1/30000 s."""
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream("libx264", Fraction(30000, 1001), options={"g": "2"})
-        stream.width, stream.height = size
-        stream.pix_fmt = "yuv444p"
+        stream.codec_context.width, stream.codec_context.height = size
+        stream.codec_context.pix_fmt = "yuv444p"
         stream.codec_context.time_base = Fraction(1, 30000)
         stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         for moment in times:
@@ -48,7 +48,9 @@ def turn(path, degrees, mirrored):
 
 def numbered(path, count=60, codec="libx264", **options):
     """A clip of 25 frames a second, with B-frames, in which each frame shows its own number."""
-    settings = {"g": "10", "bf": "2", "x264-params": "b-adapt=0:scenecut=0"}
+    settings = {"g": "10", "bf": "2"}
+    if codec == "libx264":
+        settings["x264-params"] = "b-adapt=0:scenecut=0"
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, 25, options=settings, width=128, height=64)
         for number in range(count):

@@ -16,7 +16,7 @@ def boxes_of(record):
     return np.array([detection["box"] for detection in record["detections"]])
 
 
-@pytest.mark.parametrize("pair", itertools.combinations(FEATURES, 2), ids="+".join)
+@pytest.mark.parametrize("pair", list(itertools.combinations(FEATURES, 2)), ids="+".join)
 def test_a_pair_finds_what_a_plain_run_finds_and_resumes(cli, pair):
     command = [*prepare(cli, pair), "--out", "out"]
     cli(*command)
