@@ -82,8 +82,12 @@ class Table:
             return np.concatenate(self.parts, dtype=np.float32)
         starts = [0, *itertools.accumulate(map(len, self.parts))]
         spans = itertools.pairwise(rows.searchsorted(starts).tolist())
-        taken = [part[rows[first:last] - start] for part, start, (first, last) in zip(self.parts, starts, spans)]
-        return np.concatenate(taken, dtype=np.float32)
+        taken = [
+            part[rows[first:last] - start]
+            for part, start, (first, last) in zip(self.parts, starts, spans)
+            if first < last
+        ]
+        return np.concatenate(taken, dtype=np.float32) if taken else np.empty((0, self.width), np.float32)
 
     def largest(self, columns: slice) -> np.ndarray:
         """Each row's largest value among some columns; NaN if any is."""
