@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from detpost.evaluation.cache import FLOOR, parts_of
 from detpost.evaluation.candidates import CandidateSets
 from detpost.evaluation.metrics import Matches, match
 from detpost.evaluation.similarity import Found, similarities
+from detpost.evaluation.threads import map_on_threads
 from detpost.evaluation.truth import load_truth
 from detpost.pipeline import Pipeline
 from detpost.postprocess import Postprocessor, PostprocessSettings
@@ -49,6 +50,7 @@ class Dataset:
     Attributes:
         shapes: the `Similarity` of "boxes", and of "masks" and "keypoints" where both sides have them.
         weights: 1 for each image, and 0 for one that could not be read.
+        workers: the most threads to work on.
         depth: the most detections per image that a trial keeps.
         sets: the candidates.
     """
@@ -70,6 +72,7 @@ class Dataset:
             raise ArgumentError(f"cap must be at least 1, not {cap}")
         first = pipelines[0]
         self.cap = cap
+        self.workers = workers or usable_cores()
         self.names = first.names
         subset = all(pipeline.config.classes for pipeline in pipelines)
         self.truth = load_truth(Path(images), Path(labels), self.names, first.traits.class_count, subset, split=split)
@@ -88,7 +91,7 @@ class Dataset:
         search_budget = max(_CANDIDATES_PER_IMAGE, int(_CANDIDATES_PER_OBJECT * objects.mean()))
         self.sets = CandidateSets(
             self.truth,
-            workers or usable_cores(),
+            self.workers,
             progress,
             keep_masks="masks" in self.shapes or any(each.postprocess.needs_masks for each in pipelines),
             budget=search_budget if thinned else _CANDIDATES_PER_DETECTION * self.depth,
@@ -130,6 +133,13 @@ class Dataset:
             if self.weights[number]:
                 yield number, packed.unpack()
 
+    def map[R](self, function: Callable[[Detections], R], pipeline: Pipeline) -> list[tuple[int, R]]:
+        """The number of each image that could be read, with `function` of its candidates. It may run on threads."""
+        by_image = self.sets.get(pipeline).by_image
+        numbers = [number for number in by_image if self.weights[number]]
+        workers = 1 if pipeline.postprocess.needs_masks else self.workers  # few images' prototypes stay in memory
+        return map_on_threads(lambda number: (number, function(by_image[number].unpack())), numbers, workers)
+
     def counts(self, pipeline: Pipeline, weights: np.ndarray, shape: str = "boxes") -> np.ndarray:
         """How many objects of each class the pipeline is to find, if each image counts `weights` times."""
         counts = self.shapes[shape].truth.counts(weights)
@@ -146,7 +156,7 @@ class Dataset:
     def detect(self, pipeline: Pipeline, own_threshold: bool = False) -> Found:
         """Post-process all images, at the protocol's score threshold or at the pipeline's own."""
         postprocess = pipeline.postprocess if own_threshold else self.protocol(pipeline)
-        return self.gather([(number, postprocess.run(each)[0]) for number, each in self.candidates(pipeline)])
+        return self.gather(self.map(lambda candidates: postprocess.run(candidates)[0], pipeline))
 
     def gather(self, by_image: Sequence[tuple[int, Detections]]) -> Found:
         """Join and clip the detections of some images, which are given best first with each image's number."""

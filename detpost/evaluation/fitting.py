@@ -1,5 +1,6 @@
 """Preparing the examples from which a stage's `fit` learns."""
 
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -26,14 +27,21 @@ class _Recorder(Stage):
 
 def collect_examples(dataset: Dataset, pipeline: Pipeline, shape: str) -> dict[int, Example]:
     """By image number: what a stage at the end of the pipeline's would be given, and how right that is."""
-    given: list[tuple[Detections, Context]] = []
+    latest = threading.local()
 
     def record(detections: Detections, context: Context) -> None:
-        given.append((detections.best_first()[: _DEPTH * dataset.depth], context))
+        best = np.arange(min(len(detections), _DEPTH * dataset.depth))  # a slice would keep the rest in memory
+        latest.given = detections.best_first()[best], context
 
     stages = [*pipeline.postprocess.stages, _Recorder(record=record)]
     recording = pipeline.with_config(pipeline.config.model_copy(update={"postprocess": stages}))
-    numbers = [number for number, _ in dataset.detect(recording).by_image]
+    postprocess = dataset.protocol(recording)
+
+    def given_to_recorder(candidates: Detections) -> tuple[Detections, Context]:
+        postprocess.run(candidates)
+        return latest.given
+
+    numbers, given = zip(*dataset.map(given_to_recorder, recording))
     found = dataset.gather([(number, detections) for number, (detections, _) in zip(numbers, given)])
     matches = dataset.match(found, shape)
 

@@ -72,7 +72,7 @@ class Matches:
     @functools.cached_property
     def levels_passed(self) -> np.ndarray:
         """How many of the `LEVELS` each score is above."""
-        return np.searchsorted(LEVELS.astype(np.float32), self.scores)
+        return np.searchsorted(LEVELS.astype(np.float32), self.scores).astype(np.uint8)
 
     def where(self, keep: np.ndarray) -> Matches:
         """Some of the matches, by mask or by position."""
@@ -95,14 +95,14 @@ class Matches:
 
     def curves(self, counts: np.ndarray, weights: np.ndarray) -> Curves:
         """The curves when each image counts `weights` times, which makes `counts` objects of each class."""
-        ranked = self._ranked
-        precision, recall = _accumulate(ranked.images, ranked.class_ids, ranked.hits, ranked.ignored, counts, weights)
+        precision, recall = _accumulate(*self._ranked, counts, weights)
         return Curves(precision[counts > 0], recall[counts > 0])
 
     @functools.cached_property
-    def _ranked(self) -> Matches:
-        """Those within the cap, class after class and best first."""
-        return self.where(_by_class(self.scores, self.class_ids, np.flatnonzero(self.within_cap).astype(np.uint32)))
+    def _ranked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The images, class ids, hits and ignored of those within the cap, class after class and best first."""
+        order = _by_class(self.scores, self.class_ids, np.flatnonzero(self.within_cap).astype(np.uint32))
+        return self.images[order].astype(np.uint32), self.class_ids[order], self.hits[order], self.ignored[order]
 
 
 def _ranks_in_runs(values: np.ndarray) -> np.ndarray:
@@ -198,16 +198,19 @@ def _accumulate(  # noqa: PLR0917
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `Curves` of ranked matches, for every class."""
     precision = np.zeros((len(counts), len(IOUS), len(RECALLS)))
-    seen = np.zeros(len(counts))
     right = np.zeros((len(counts), len(IOUS)))
     skipped = np.zeros((len(counts), len(IOUS)))
+    label = -1
+    seen = 0.0  # of this class so far
     for i in range(len(images)):
-        label = class_ids[i]
+        if class_ids[i] != label:
+            label = class_ids[i]
+            seen = 0.0
         weight = weights[images[i]]
-        if not (0 <= label < len(counts) and counts[label] and weight):
+        seen += weight
+        if not hits[i] | ignored[i]:  # as most are, so this comes first
             continue
-        seen[label] += weight
-        if not hits[i] | ignored[i]:
+        if not (weight and 0 <= label < len(counts) and counts[label]):
             continue
         for level in range(len(IOUS)):
             if ignored[i] >> level & 1:
@@ -218,7 +221,7 @@ def _accumulate(  # noqa: PLR0917
                 reached = min(int(recall * 100) + 1, 100)
                 while RECALLS[reached] > recall:
                     reached -= 1
-                so_far = right[label, level] / (seen[label] - skipped[label, level])
+                so_far = right[label, level] / (seen - skipped[label, level])
                 precision[label, level, reached] = max(precision[label, level, reached], so_far)
 
     # The precision at a recall level is the best that is reached there or at any higher one.

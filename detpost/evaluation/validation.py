@@ -11,13 +11,14 @@ from detpost.evaluation.dataset import Dataset
 from detpost.evaluation.goals import Goal, average_precision
 from detpost.evaluation.metrics import Matches
 from detpost.evaluation.search import Recipe
+from detpost.evaluation.threads import map_on_threads
 from detpost.evaluation.thresholds import Tally, Thresholds
 from detpost.pipeline import Pipeline
 
 FOLDS = 5
 RESAMPLES = 400
 FEWEST_IMAGES = 10
-_TRIALS_IN_MEMORY = 8
+_TRIALS_IN_MEMORY = FOLDS + 1  # the recipes of one row
 
 
 class Outcome(NamedTuple):
@@ -131,8 +132,9 @@ class Validation:
         resampled = {
             name: np.array([getattr(each, name) for each in tallies]) for name in ("f1", "precision", "recall")
         }
+        workers = self._dataset.workers
         ap_views = views if self._goal.name == "ap" else views[:1]
-        resampled["ap"] = np.array([average_precision(ranked, counts, weights) for counts, weights in ap_views])
+        resampled["ap"] = np.array(map_on_threads(lambda view: average_precision(ranked, *view), ap_views, workers))
         return Outcome(pipeline, tallies[0], resampled)
 
 
