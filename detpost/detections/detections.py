@@ -170,7 +170,7 @@ class Detections:
 
     def take(self, positions: Any, **columns: np.ndarray) -> Detections:
         """A quicker `self[positions].replace(**columns)`, for new arrays of boxes or scores."""
-        if type(positions) is not np.ndarray or positions.dtype is not _POSITION or positions.ndim != 1:
+        if type(positions) is not np.ndarray or positions.dtype != _POSITION or positions.ndim != 1:
             positions = self._positions(positions)
         taken = self.__dict__.copy()
         for key, column in self.__dict__.items():

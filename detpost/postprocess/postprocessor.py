@@ -133,7 +133,7 @@ class Postprocessor:
             detections = self._apply_threshold(detections, rules)
         cap = self.settings.max_detections
         if cap is not None and len(detections) > cap:
-            detections = detections[:cap]
+            detections = detections.take(np.arange(cap))  # a slice would keep the rest in memory
         if rules.groups is not None:
             detections = detections.with_class_groups(None)
         return detections, dropped
