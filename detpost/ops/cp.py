@@ -8,7 +8,7 @@ from detpost.ops._blocks import STATE, box_at, put, zeros
 from detpost.ops._boxes import AREA, XYXY, Box, is_same, read, usable_rows
 from detpost.ops._checks import NO_CAP, number, positive
 from detpost.ops._columns import prepare
-from detpost.ops._jit import inline, kernel
+from detpost.ops._jit import inline, kernel, routine
 from detpost.ops._lanes import largest, load, maximum, minimum, smallest, total, where
 from detpost.ops._overlap import iou
 from detpost.ops._piles import is_too_dense, refuse_pile
@@ -46,16 +46,41 @@ def cp_cluster(
     min_score = number("min_score", min_score, 0)
     columns = prepare(boxes, scores, class_ids, score_threshold, inclusive=inclusive)
     columns.refuse_negative_scores("CP-Cluster")
-    moved, new_scores, groups, threshold = columns.arrays
-    for is_second, enemy_iou in ((False, iou_threshold), (True, iou_threshold + _SECOND_ROUND_RISE)):
-        result = _round(moved, new_scores, groups, threshold, columns.pad, enemy_iou, friend_iou, min_score, is_second)
-        if result is None:
-            refuse_pile("CP-Cluster")
-        moved, new_scores, keep = result
-    return keep, columns.unscaled(moved.take(keep, 0)), new_scores[keep]
+    result = _cp_cluster(*columns.arrays, columns.pad, iou_threshold, friend_iou, min_score)
+    if result is None:
+        refuse_pile("CP-Cluster")
+    keep, moved, new_scores = result
+    return keep, columns.unscaled(moved), new_scores
 
 
 @kernel
+def _cp_cluster(  # noqa: PLR0917
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    groups: np.ndarray,
+    score_threshold: float,
+    pad: float,
+    iou_threshold: float,
+    friend_iou: float,
+    min_score: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    rows = usable_rows(boxes, scores, score_threshold)
+    for is_second in (False, True):
+        enemy_iou = iou_threshold + _SECOND_ROUND_RISE if is_second else iou_threshold
+        is_done, boxes, scores = _round(
+            boxes, scores, groups, score_threshold, pad, enemy_iou, friend_iou, min_score, is_second
+        )
+        if not is_done:
+            return None
+    keep, kept_scores = ranked(scores, rows, score_threshold, int64(NO_CAP))
+    kept_boxes = np.empty((len(keep), 4), boxes.dtype)
+    for i, row in enumerate(keep):
+        for side in range(4):
+            kept_boxes[i, side] = boxes[row, side]
+    return keep, kept_boxes, kept_scores
+
+
+@routine
 def _round(  # noqa: PLR0917
     boxes: np.ndarray,
     scores: np.ndarray,
@@ -66,8 +91,8 @@ def _round(  # noqa: PLR0917
     friend_iou: float,
     min_score: float,
     is_second: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Every row's new box and score, which is NaN for a row that took no part, and after round 2 the rows to keep."""
+) -> tuple[bool, np.ndarray, np.ndarray]:
+    """Whether the boxes were within the limit, and every row's new box and score, which is NaN if it took no part."""
     rows = usable_rows(boxes, scores, score_threshold)
     tree = build(boxes, rows, groups, XYXY, pad, int64(1))
     blocks = tree.blocks
@@ -92,7 +117,7 @@ def _round(  # noqa: PLR0917
         start, end = search(tree, root, box, min(enemy_iou, friend_iou), None)
         leaves_tested += end - start
         if is_too_dense(leaves_tested, rank):
-            return None
+            return False, moved, new_scores
         friends, friend_rank, weakening = _weigh_neighbours(
             tree, start, end, box, rank, friendly_ranks, enemy_iou, friend_iou, is_second
         )
@@ -107,8 +132,7 @@ def _round(  # noqa: PLR0917
         new_scores[row] = score * (1 - weakening)
         if not weakening:
             unopposed[root] = slot
-    keep, _ = ranked(new_scores, rows, score_threshold, int64(NO_CAP if is_second else 0))
-    return moved, new_scores, keep
+    return True, moved, new_scores
 
 
 @inline
