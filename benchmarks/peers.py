@@ -49,8 +49,11 @@ def fastest(peers, images):
 
 def _seconds_per_image(form, images):
     calls = [call for found in images for call in form(found)]
-    timed = _powerboxes_seconds if isinstance(calls[0], PowerboxesCall) else timer.seconds
-    return timed(calls, BUDGET) * len(calls) / len(images)
+    if isinstance(calls[0], PowerboxesCall):
+        return _powerboxes_seconds(calls, BUDGET) * len(calls) / len(images)
+    for call in calls:  # a peer may compile on first use, which would spend its whole budget
+        call()
+    return timer.seconds(calls, BUDGET) * len(calls) / len(images)
 
 
 def _powerboxes_seconds(calls, budget):

@@ -28,7 +28,7 @@ from common import ROOT
 
 from detpost.cores import usable_cores
 
-PACKAGES = "numba numpy onnxruntime opencv-python torchvision powerboxes supervision sahi ultralytics hotcoco"
+PACKAGES = "numba numpy onnxruntime opencv-python torchvision supervision sahi ultralytics hotcoco"
 
 
 def machine():
@@ -36,8 +36,8 @@ def machine():
     cpu_file = Path("/proc/cpuinfo")
     cpu = cpu_file.read_text() if cpu_file.exists() else f"model name : {platform.processor()}"
     vectors = ", AVX-512" if "avx512f" in cpu else ", AVX2" if "avx2" in cpu else ""
-    present = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
-    versions = ", ".join(f"{name} {present[name]}" for name in PACKAGES.split() if name in present)
+    present = {each.name.lower() for each in importlib.metadata.distributions()}
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES.split() if name in present)
     name = re.search(r"model name\s*: (.*)", cpu)
     system = f"{usable_cores()} cores of an {name[1] if name else platform.machine()}{vectors}; {platform.system()}"
     print(f"{system}; Python {platform.python_version()};\n{versions}.\n")
