@@ -33,6 +33,13 @@ class PowerboxesCall(NamedTuple):
     arguments: tuple
 
 
+def timed(calls):
+    """The mean time of some calls, ours or a peer's. An untimed round first loads or compiles their kernels."""
+    for call in calls:
+        call()
+    return timer.seconds(calls, BUDGET)
+
+
 def fastest(peers, images):
     """The name of the fastest peer on some images' candidates, and its time in its fastest form."""
     has_classes = any(found.class_ids.any() for found in images)
@@ -49,11 +56,8 @@ def fastest(peers, images):
 
 def _seconds_per_image(form, images):
     calls = [call for found in images for call in form(found)]
-    if isinstance(calls[0], PowerboxesCall):
-        return _powerboxes_seconds(calls, BUDGET) * len(calls) / len(images)
-    for call in calls:  # a peer may compile on first use, which would spend its whole budget
-        call()
-    return timer.seconds(calls, BUDGET) * len(calls) / len(images)
+    per_call = _powerboxes_seconds(calls, BUDGET) if isinstance(calls[0], PowerboxesCall) else timed(calls)
+    return per_call * len(calls) / len(images)
 
 
 def _powerboxes_seconds(calls, budget):

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import peers
 from common import clustered, command, duration, real_candidates, scratch, table
+from peers import timed
 from timer import seconds
 
 import detpost
@@ -66,13 +67,6 @@ def log_normal(count, canvas=10_000, seed=0):
     sizes *= rng.uniform(0.85, 1.15, (count, 2))
     boxes = np.hstack([centres - sizes / 2, centres + sizes / 2]).astype(np.float32)
     return detpost.Detections(boxes, rng.uniform(0.01, 1, count).astype(np.float32))
-
-
-def timed(calls):
-    """The mean time of some calls. An untimed round first loads or compiles their kernels."""
-    for call in calls:
-        call()
-    return seconds(calls, peers.BUDGET)
 
 
 def function_time(function, scene, **options):
